@@ -1,0 +1,43 @@
+"""Write an agent in plain Python, mark its prompts with `optimize`, and have them found by measurement.
+
+Names load on first use, so that importing this package costs a program almost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from optimizer.core.errors import OptimizerError, UsageError
+    from optimizer.core.marker import optimize
+    from optimizer.core.values import Access, Rollout, Score, Step, Task, Usage
+    from optimizer.harness.calls import parallel, step
+    from optimizer.harness.conversation import Conversation
+    from optimizer.harness.interrupts import Rejected, Request, approve, handle, interrupt, reject
+    from optimizer.harness.loop import allm, llm
+    from optimizer.harness.tool import ToolError, tool
+
+_HOMES = {
+    "core.errors": ("OptimizerError", "UsageError"),
+    "core.marker": ("optimize",),
+    "core.values": ("Access", "Rollout", "Score", "Step", "Task", "Usage"),
+    "harness.calls": ("parallel", "step"),
+    "harness.conversation": ("Conversation",),
+    "harness.interrupts": ("Rejected", "Request", "approve", "handle", "interrupt", "reject"),
+    "harness.loop": ("allm", "llm"),
+    "harness.tool": ("ToolError", "tool"),
+}
+
+__all__ = [
+    "Access", "Conversation", "OptimizerError", "Rejected", "Request", "Rollout", "Score", "Step", "Task",
+    "ToolError", "Usage", "UsageError", "allm", "approve", "handle", "interrupt", "llm", "optimize",
+    "parallel", "reject", "step", "tool",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(f"optimizer.{home}"), name)
+                return value
+        raise AttributeError(f"module 'optimizer' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Values, errors and options that every other part shares. Imports nothing heavy."""

@@ -1,0 +1,58 @@
+"""A run's options, defined once for the command, the Python API and the HTTP API."""
+
+import math
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from optimizer.core.errors import UsageError
+
+OPTIMIZERS = ("gepa", "greedy", "tpe")
+
+
+def _option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
+    """`local` marks an option that names something on this machine, which a server's job may not set."""
+    return field(default=default, metadata={"help": help, "least": least, "local": local})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    tasks: str | None = _option(None, "A task file or folder, instead of the program's tasks.")
+    input_column: str | None = _option(None, "The task file's column that holds the input.")
+    expected_column: str | None = _option(None, "The task file's column that holds the expected answer.")
+    goal: str | None = _option(None, "One sentence for the reflector; without a metric, a judge scores it.")
+    model: str | None = _option(None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...")
+    reflection_model: str | None = _option(None, "The model that rewrites prompts. Default: the agent's.")
+    optimizer: str = _option("gepa", "The search: gepa, greedy or tpe.")
+    max_rollouts: int | None = _option(None, "Cap on rollouts, the final test included.", least=1)
+    max_cost: float | None = _option(None, "Cap in US dollars, reflection included.", least=0)
+    max_time: float | None = _option(None, "Cap in seconds, the final test included.", least=1)
+    price: str | None = _option(None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.")
+    max_length: int | None = _option(None, "Longest text that a rewrite may have, in characters.", least=1)
+    repeats: int | None = _option(None, "Rollouts of each task in the final test, or in eval.", least=1)
+    workers: int | None = _option(None, "Rollouts at a time. Default: 8, or 1 on a local model.", least=1)
+    timeout: float = _option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
+    patience: float = _option(600.0, "Seconds to wait out an outage before stopping.", least=0)
+    seed: int = _option(0, "Seeds the splits, the search and the sampling.", least=0)
+    run_id: str | None = _option(None, "A name for the run. Default: generated.", local=True)
+    no_sandbox: bool = _option(False, "Run the program with your own rights. Recorded.", local=True)
+    ray: str | None = _option(None, "Address of a Ray cluster to run rollouts on.", local=True)
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, least = getattr(self, each.name), each.metadata["least"]
+            if least is not None and value is not None and not least <= value < math.inf:
+                raise UsageError(f"{flag(each.name)} must be a number of at least {least}, not {value}.")
+        if self.optimizer not in OPTIMIZERS:
+            raise UsageError(f'No optimizer "{self.optimizer}". Choose from: {", ".join(OPTIMIZERS)}.')
+        if self.run_id is not None:
+            check_run_id(self.run_id)
+
+
+def check_run_id(run_id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", run_id):
+        raise UsageError(f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, '.', '_' and '-'.")

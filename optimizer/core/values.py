@@ -1,0 +1,137 @@
+"""The values that cross between a program, its metric and the engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Status = Literal["queued", "running", "paused", "stopped", "finished", "failed", "cancelled"]
+Split = Literal["train", "val", "test"]
+Files = str | Path | Mapping[str, str]
+Values = dict[str, Any]
+"""A candidate's content: each target's name, and its text, number, choice or list of examples."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One thing for the agent to do. Only the metric is given `expected` and `hidden`."""
+
+    input: Any = ""
+    expected: Any = None
+    id: str = field(default="", kw_only=True)
+    files: Files | None = field(default=None, kw_only=True)
+    hidden: Files | None = field(default=None, kw_only=True)
+    split: Split | None = field(default=None, kw_only=True)
+    metadata: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    dir: Path = field(default=Path(), kw_only=True)
+    """The rollout's working folder, which holds its copy of `files`. Set by the engine."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A value from 0 to 1, and what the reflector should know about it."""
+
+    value: float
+    feedback: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What model calls consumed. `cost` is in US dollars, and None where no price is known."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [each.cost for each in (self, other) if each.cost is not None]
+        return Usage(
+            self.model_calls + other.model_calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call that an agent made. `input` and `output` are plain JSON data.
+
+    A model step's name is the model's, its input the request's body and its output the reply's message.
+    A tool step's input is the arguments that the model gave. `path` places a step in the call tree: its
+    parts are joined by "/", and a step lies inside each step whose path is a prefix of its own.
+    """
+
+    kind: Literal["model", "tool", "interrupt", "step"]
+    name: str
+    input: Any = None
+    output: Any = None
+    error: str | None = None
+    path: str = ""
+    started: float = 0.0
+    ended: float = 0.0
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One run of `main` on one task, as the metric sees it. Steps are in the order they started."""
+
+    output: Any = None
+    dir: Path = Path()
+    steps: Sequence[Step] = ()
+    usage: Usage = Usage()
+    goal: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """What a program needs beyond its sandbox, declared at its top level as `access = Access(...)`."""
+
+    hosts: Sequence[str] = ()
+    folders: Sequence[str] = ()
+    env: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """One marked literal. `file` is relative to the program's folder."""
+
+    name: str
+    kind: Literal["text", "float", "int", "bool", "choice", "examples"]
+    value: Any
+    file: str
+    line: int
+    low: float | None = None
+    high: float | None = None
+    """The upper bound of a number, or the most examples to choose."""
+    choices: tuple[Any, ...] = ()
+    template: bool = False
+    """Whether braces have a meaning in the text: it is an f-string, or is filled by `str.format`."""
+    placeholders: tuple[str, ...] = ()
+    """The `{fields}` that every rewrite must keep, braces included."""
+    role: str = ""
+    """What the source shows the text to be for, such as "system prompt" or "tool description"."""
+
+
+@dataclass(frozen=True)
+class Door:
+    """How one rollout reaches the gateway: its base URL, ending in /v1, and the rollout's own token."""
+
+    url: str
+    token: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a rollout ended. With a `fault` the score is 0 and `feedback` gives the cause."""
+
+    score: float
+    feedback: str = ""
+    output: Any = None
+    fault: Literal["program", "metric", "interrupt", "denied"] | None = None
+    steps: tuple[Step, ...] = ()
+    tools: Mapping[str, str] = field(default_factory=dict)
+    """The name and description of each tool that the model was offered."""
+    printed: str = ""

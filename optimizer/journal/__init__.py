@@ -1,0 +1,1 @@
+"""The record of a run. MLflow, reports and event streams are views of it."""
