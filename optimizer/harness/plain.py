@@ -1,0 +1,47 @@
+"""Any value as JSON data: for showing a call, and for recognising it in another process."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+
+def plain(value: Any, _around: tuple[int, ...] = ()) -> Any:
+    """Lossy, but the same in every process: no addresses, and sets in order."""
+    if isinstance(value, Enum):
+        return plain(value.value, _around)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if id(value) in _around or len(_around) > 100:
+        return "..."
+    around = (*_around, id(value))
+    if isinstance(value, Mapping):
+        return {_key(plain(key, around)): plain(each, around) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each, around) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted((plain(each, around) for each in value), key=json.dumps)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not isinstance(value, type):
+        if dataclasses.is_dataclass(value):
+            names = [each.name for each in dataclasses.fields(value)]
+            return {name: plain(getattr(value, name, None), around) for name in names}
+        if hasattr(type(value), "__pydantic_fields__"):
+            return plain(dict(value), around)
+    return re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+
+def _key(key: Any) -> str:
+    return key if isinstance(key, str) else json.dumps(key)
+
+
+def fingerprint(*data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:10]
