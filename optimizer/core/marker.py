@@ -1,0 +1,34 @@
+"""The marker. Targets are found by reading the source, so at run time it has nothing to do."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+T = TypeVar("T")
+
+
+@overload
+def optimize(value: int, /, *, low: int, high: int, name: str = ...) -> int: ...
+@overload
+def optimize(value: float, /, *, low: float, high: float, name: str = ...) -> float: ...
+@overload
+def optimize(value: T, /, *, choices: Sequence[T], name: str = ...) -> T: ...
+@overload
+def optimize(value: list[Any], /, *, examples: int, name: str = ...) -> list[dict[str, Any]]: ...
+@overload
+def optimize(value: T, /, *, name: str = ...) -> T: ...
+def optimize(
+    value: Any,
+    /,
+    *,
+    name: str = "",
+    low: float | None = None,
+    high: float | None = None,
+    choices: Sequence[Any] = (),
+    examples: int = 0,
+) -> Any:
+    """Mark a literal, or a DSPy module or its class, as something to search over. Returns it unchanged.
+
+    A number needs `low` and `high`. With `choices` the value is one of them. `optimize([], examples=3)`
+    becomes up to three `{"input": ..., "output": ...}` from training rollouts that succeeded.
+    """
+    return value
