@@ -1,0 +1,116 @@
+"""Starts and stops the process that serves one GGUF file."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from optimizer.core.errors import Stopped, UsageError
+
+
+def setting(name: str, default: int, least: int = 1) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or int(text) < least:
+        raise UsageError(f'{name} must be a whole number of at least {least}, not "{text}".')
+    return int(text)
+
+
+def context_tokens() -> int:
+    return setting("OPTIMIZE_CONTEXT", 8192, least=256)
+
+
+def _threads() -> int:
+    """One for each core that this process may use: a second thread on a core slows llama.cpp down."""
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(allowed, max(psutil.cpu_count(logical=False) or allowed, 2))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(threads, int(quota) // int(period)))
+    except (OSError, ValueError):
+        return threads
+
+
+class Engine:
+    """Runs apart from the caller, so that a crash in llama.cpp is only an outage: it is started again."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.key = secrets.token_urlsafe(24)
+        self._settings = {
+            "path": str(path),
+            "key": self.key,
+            "parent": os.getpid(),
+            "context": context_tokens(),
+            "threads": setting("OPTIMIZE_THREADS", _threads()),
+            "slots": setting("OPTIMIZE_SLOTS", 1),
+            "cache_mib": setting("OPTIMIZE_PROMPT_CACHE_MIB", 1024, least=0),
+            "draft": setting("OPTIMIZE_DRAFT", 0, least=0),
+            "match": setting("OPTIMIZE_DRAFT_MATCH", 4),
+        }
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
+        self._url = ""
+        self._closed = False
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def url(self) -> str:
+        """The base URL of the running engine, which is started if need be."""
+        with self._lock:
+            if self._closed:
+                raise Stopped("The embedded model was shut down.")
+            if self._process is None or self._process.poll() is not None:
+                self._end()
+                self._url = self._start()
+            return self._url
+
+    def close(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()  # Before taking the lock, which a start in progress holds.
+        with self._lock:
+            self._end()
+
+    def _start(self) -> str:
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("serve.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env={name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")},
+                start_new_session=True,  # Ctrl-C is for the parent, which stops in good order.
+            )
+            assert process.stdin and process.stdout
+            try:
+                print(json.dumps(self._settings), file=process.stdin, flush=True)
+                if address := process.stdout.readline().strip():
+                    return address + "/v1"
+            except BaseException:
+                self._end()
+                raise
+            self._end()
+            if self._closed:
+                raise Stopped("The embedded model was shut down.")
+            log.seek(0)
+            lines = log.read().strip().splitlines()
+        cause = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "")
+        raise UsageError(
+            f"llama.cpp could not load {self.path}: {cause[:300] or f'exit status {process.returncode}'}. "
+            "If the file is damaged, delete it and get it again; if memory is short, name a smaller model."
+        )
+
+    def _end(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.communicate()
