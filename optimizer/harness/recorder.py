@@ -52,6 +52,10 @@ HOW_TO_ANSWER = (
 )
 
 
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OURS)
+
+
 def is_users(filename: str) -> bool:
     """Whether code is the program's own: not the harness, the standard library or an installed package."""
     return not filename.startswith((*_OURS, _STANDARD, "<")) and "site-packages" not in filename
