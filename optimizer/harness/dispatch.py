@@ -1,0 +1,146 @@
+"""Runs the tool calls of one reply, side by side where their order cannot matter."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from optimizer.harness import calls
+from optimizer.harness.history import Result, ToolCall, clip
+from optimizer.harness.interrupts import Rejected
+from optimizer.harness.offers import folder
+from optimizer.harness.plain import plain
+from optimizer.harness.signatures import Mismatch
+from optimizer.harness.tool import Tool, ToolError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    tools: Mapping[str, Tool[Any]]
+    calls: Sequence[ToolCall]
+    max_output: int
+    on_tool: Callable[[ToolCall], object] | None
+    on_result: Callable[[ToolCall, str], object] | None
+
+    def run(self) -> tuple[Result, ...]:
+        results: list[Result] = []
+        for wave in self._waves():
+            branches = [partial(self._one, call) for call in wave]
+            results += calls.parallel(*branches) if len(wave) > 1 else [branches[0]()]
+        return tuple(results)
+
+    async def arun(self) -> tuple[Result, ...]:
+        results: list[Result] = []
+        for wave in self._waves():
+            branches = [partial(self._aone, call) for call in wave]
+            results += await calls.aparallel(*branches) if len(wave) > 1 else [await branches[0]()]
+        return tuple(results)
+
+    def _one(self, call: ToolCall) -> Result:
+        each = self.tools[call.name]
+
+        def run() -> str:
+            calls.wait_for(self._announce(call))
+            try:
+                values = self._values(call)
+                text = self._text(calls.wait_for(each.arun(values) if each.is_async else each.run(values)))
+            except (ToolError, Rejected) as error:
+                calls.wait_for(self._report(call, self._failure(error).text))
+                raise
+            calls.wait_for(self._report(call, text))
+            return text
+
+        try:
+            return Result(calls.recorded("tool", call.name, call.arguments, run))
+        except (ToolError, Rejected) as error:
+            return self._failure(error)
+
+    async def _aone(self, call: ToolCall) -> Result:
+        each = self.tools[call.name]
+
+        async def run() -> str:
+            await _awaited(self._announce(call))
+            try:
+                values = self._values(call)
+                value = await (each.arun(values) if each.is_async else off_loop(partial(each.run, values)))
+                text = self._text(await _awaited(value))
+            except (ToolError, Rejected) as error:
+                await _awaited(self._report(call, self._failure(error).text))
+                raise
+            await _awaited(self._report(call, text))
+            return text
+
+        try:
+            return Result(await calls.arecorded("tool", call.name, call.arguments, run))
+        except (ToolError, Rejected) as error:
+            return self._failure(error)
+
+    def _announce(self, call: ToolCall) -> object:
+        return self.on_tool(call) if self.on_tool and not calls.replaying() else None
+
+    def _report(self, call: ToolCall, text: str) -> object:
+        return self.on_result(call, text) if self.on_result else None
+
+    def _values(self, call: ToolCall) -> dict[str, Any]:
+        each = self.tools[call.name]
+        try:
+            values = each.signature.load(call.arguments)
+        except Mismatch as error:
+            raise ToolError(f"{call.name} was not called: {error}") from None
+        return {**values, "overwrite": False} if call.creates else values
+
+    def _text(self, value: Any) -> str:
+        if value is None:
+            return "Done."
+        data = plain(value)
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        return clip(text.encode(errors="replace").decode(), self.max_output) or "(empty)"
+
+    def _failure(self, error: Exception) -> Result:
+        label = "Rejected" if isinstance(error, Rejected) else "Error"
+        return Result(self._text(f"{label}: {error}"), failed=True)
+
+    def _waves(self) -> Iterator[list[ToolCall]]:
+        """A model that sends `write` and `run_tests` together means the tests to see the new file."""
+        wave: list[ToolCall] = []
+        for call in self.calls:
+            if any(self._clash(earlier, call) for earlier in wave):
+                yield wave
+                wave = []
+            wave.append(call)
+        yield wave
+
+    def _clash(self, *pair: ToolCall) -> bool:
+        tools = [self.tools[call.name] for call in pair]
+        roles = {each.role for each in tools}
+        if None in roles or not roles & {"write", "edit", "run"}:
+            return False
+        if roles & {"look", "test", "run"}:
+            return True
+        paths = {
+            os.path.abspath(folder(each) / str({**call.arguments, **each.locked}.get("path")))
+            for each, call in zip(tools, pair, strict=True)
+        }
+        return len(paths) == 1
+
+
+async def off_loop(fn: Callable[[], T]) -> T:
+    """Run `fn` on a thread of its own. Nested agents would exhaust the loop's small shared pool."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, fn)
+    finally:
+        pool.shutdown(wait=False)
+
+
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,7 @@
+"""The built-in tools. `.partial(dir=...)` locks one to a folder; `.preapprove()` lets it act unasked."""
+
+from optimizer.tools.commands import run_tests, shell
+from optimizer.tools.files import edit, list_files, read, search_files, write
+from optimizer.tools.web import fetch, wikipedia
+
+__all__ = ["edit", "fetch", "list_files", "read", "run_tests", "search_files", "shell", "wikipedia", "write"]

@@ -1,0 +1,167 @@
+"""Tools that read and change files. Their docstrings are what a model sees, so they are short."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from optimizer.harness.folders import UNCHANGED, file_names, is_read_only
+from optimizer.harness.interrupts import interrupt
+from optimizer.harness.tool import ToolError, built_in
+from optimizer.tools.paths import Place
+
+_LARGEST_FILE = 20_000_000
+_MOST_LISTED = 500
+_MOST_SEARCHED = 20_000
+_MOST_MATCHES = 100
+
+
+@built_in("read")
+def read(path: str, first_line: int = 1, last_line: int = 0, dir: str = ".") -> str:
+    """Read a file."""
+    place = Place.find(dir, path)
+    interrupt("read", f"Read {place.name}", {"path": place.name, "dir": str(dir)})
+    text = _load(place)
+    if first_line <= 1 and last_line <= 0:
+        return text
+    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+    if first_line > len(lines):
+        raise ToolError(f"{place.name} has only {len(lines)} lines.")
+    return "".join(lines[max(first_line, 1) - 1 : last_line if last_line > 0 else None])
+
+
+@built_in("write", settings=("readonly", "overwrite"))
+def write(
+    path: str, content: str, dir: str = ".", readonly: Sequence[str] | None = None, overwrite: bool = True
+) -> str:
+    """Write a whole file."""
+    place = _writable(dir, path, readonly)
+    interrupt("write", f"Write {place.name}", {"path": place.name, "dir": str(dir), "content": content})
+    if os.path.exists(place.path):
+        if not overwrite:
+            raise ToolError(f"{place.name} exists already. Read it, then write it.")
+        with suppress(ToolError):
+            if _load(place) == content:
+                return f"{UNCHANGED}: {place.name} already has exactly this text."
+    _store(place, content)
+    return f"Wrote {place.name}."
+
+
+@built_in("edit", settings=("readonly",))
+def edit(path: str, old: str, new: str, dir: str = ".", readonly: Sequence[str] | None = None) -> str:
+    """Replace one exact piece of a file's text."""
+    place = _writable(dir, path, readonly)
+    interrupt("write", f"Edit {place.name}", {"path": place.name, "dir": str(dir), "old": old, "new": new})
+    text = _load(place)
+    if "\r\n" in text and "\r" not in old + new:
+        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    if not old or old not in text:
+        raise ToolError(f"That old text is not in {place.name}. Copy it exactly from the file.")
+    if (count := text.count(old)) > 1:
+        raise ToolError(f"That old text is in {place.name} {count} times. Include the lines around it.")
+    if old == new:
+        return f"{UNCHANGED}: the old and the new text are the same."
+    _store(place, text.replace(old, new))
+    return f"Edited {place.name}."
+
+
+@built_in("look")
+def list_files(path: str = ".", dir: str = ".") -> str:
+    """List the files, with those in subfolders."""
+    place = Place.find(dir, path)
+    interrupt("read", f"List the files in {place.name}", {"path": place.name, "dir": str(dir)})
+    names = _names(place, _MOST_LISTED + 1)
+    more = ["... and more: list a subfolder."] if len(names) > _MOST_LISTED else []
+    return "\n".join(sorted(names[:_MOST_LISTED]) + more) or "There are no files."
+
+
+@built_in("look")
+def search_files(pattern: str, path: str = ".", glob: str = "*", dir: str = ".") -> str:
+    """Find the lines that match a regular expression."""
+    place = Place.find(dir, path)
+    data = {"pattern": pattern, "path": place.name, "dir": str(dir)}
+    interrupt("read", f"Search {place.name} for {pattern}", data)
+    try:
+        wanted = re.compile(pattern)
+    except re.error:
+        wanted = re.compile(re.escape(pattern))  # Models search for text such as "def main(".
+    matches = []
+    for name in sorted(_names(place, _MOST_SEARCHED)):
+        if not fnmatch(name, f"*{glob.removeprefix('**/')}"):
+            continue
+        with suppress(ToolError):
+            lines = enumerate(_load(Place.find(place.root, name)).split("\n"), 1)
+            matches += [
+                f"{name}:{number}: {line.strip()[:200]}" for number, line in lines if wanted.search(line)
+            ]
+        if len(matches) > _MOST_MATCHES:
+            return "\n".join([*matches[:_MOST_MATCHES], "... and more: narrow the search."])
+    return "\n".join(matches) or "No line matches."
+
+
+def _names(place: Place, most: int) -> list[str]:
+    if os.path.isfile(place.path):
+        return [place.name]
+    if not os.path.isdir(place.path):
+        raise ToolError(f"There is no folder {place.name}.")
+    return [Path(place.name, name).as_posix() for name in file_names(place.path, most)]
+
+
+def _writable(dir: str, path: str, readonly: Sequence[str] | None) -> Place:
+    place = Place.find(dir, path)
+    with _explained(place):
+        if is_read_only(place.root, place.name, readonly or ()):
+            raise ToolError(f"{place.name} is read-only.")
+    return place
+
+
+def _load(place: Place) -> str:
+    with _explained(place), place.parent() as parent:
+        # Without O_NONBLOCK, opening a named pipe would wait for ever.
+        descriptor = os.open(place.path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise ToolError(f"{place.name} is not a file.")
+            if status.st_size > _LARGEST_FILE:
+                raise ToolError(f"{place.name} is too large to read ({status.st_size:,} bytes).")
+            with open(descriptor, "rb", closefd=False) as file:
+                data = file.read()
+        finally:
+            os.close(descriptor)
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return data.decode()
+    raise ToolError(f"{place.name} is not UTF-8 text.")
+
+
+def _store(place: Place, text: str) -> None:
+    """Written beside the file and then renamed: never half a file, and never through a hard link."""
+    name, temporary = place.path.name, f".{os.urandom(8).hex()}.tmp"
+    with _explained(place), place.parent(create=True) as parent:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(text.encode(errors="replace"))
+                with suppress(OSError):
+                    os.fchmod(descriptor, os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode & 0o777)
+            os.replace(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+        except BaseException:
+            os.unlink(temporary, dir_fd=parent)
+            raise
+
+
+@contextmanager
+def _explained(place: Place) -> Iterator[None]:
+    if place.name == ".":
+        raise ToolError("That is the folder itself. Give the name of a file in it.")
+    try:
+        yield
+    except FileNotFoundError:
+        names = ", ".join(file_names(place.root, 20)) or "none"
+        raise ToolError(f"There is no file {place.name}. Files: {names}") from None
+    except OSError as error:
+        raise ToolError(f"{place.name}: {error.strerror}.") from None

@@ -1,0 +1,146 @@
+"""Tools that reach the web. In a rollout they reach only the hosts that the program's `access` declares."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from optimizer.harness.interrupts import interrupt
+from optimizer.harness.tool import ToolError, built_in
+
+_WIKIPEDIA = "https://en.wikipedia.org/w/api.php"
+_USER_AGENT = "prompt-optimizer/0.1 (a Python library for agents) Python-urllib"
+_LARGEST_PAGE = 2_000_000
+_MOST_REDIRECTS = 5
+
+
+@built_in(None, settings=("hosts", "timeout"))
+def fetch(url: str, hosts: Sequence[str] | None = None, timeout: float = 30) -> str:
+    """Get the text of a web page."""
+    approved: set[tuple[str, str]] = set()
+
+    def permit(url: str) -> None:
+        scheme, host, site = _address(url)
+        allowed = [hosts] if isinstance(hosts, str) else hosts
+        if allowed is not None and not {host, site} & {each.lower() for each in allowed}:
+            raise ToolError(
+                f"{host} is not among the hosts that you may reach: {', '.join(allowed) or 'none'}."
+            )
+        if (scheme, site) not in approved:
+            interrupt("fetch", f"Fetch {url}", {"url": url})
+            approved.add((scheme, site))
+
+    kind, text = _get(url, timeout, permit)
+    return _page_text(text) if "html" in kind else text
+
+
+@built_in(None, settings=("api", "max_characters", "timeout"))
+def wikipedia(query: str, api: str | None = None, max_characters: int = 1500, timeout: float = 30) -> str:
+    """Search Wikipedia, and get the introduction of the best article."""
+    api = api or os.environ.get("OPTIMIZE_WIKIPEDIA_API") or _WIKIPEDIA
+    if not query.strip():
+        raise ToolError("Give some words to search for.")
+    found = _query(api, timeout, list="search", srsearch=query, srlimit=4, srprop="").get("search")
+    if not found:
+        return f'No article matches "{query}". Try fewer words.'
+    title, *others = (each["title"] for each in found)
+    pages = _query(api, timeout, prop="extracts", titles=title, exintro=1, explaintext=1, redirects=1).get(
+        "pages"
+    )
+    page = next(iter(pages.values() if isinstance(pages, dict) else pages or ()), {})
+    text = re.sub(r"\s+", " ", page.get("extract") or "This article has no introduction.").strip()
+    if len(text) > max_characters:
+        text = text[:max_characters].rsplit(" ", 1)[0] + " ..."
+    return f"{title}\n{text}" + (f"\nOther articles: {'; '.join(others)}" if others else "")
+
+
+def _query(api: str, timeout: float, **parameters: object) -> dict[str, Any]:
+    query = urlencode({"action": "query", "format": "json", "formatversion": 2, **parameters})
+    try:
+        answer = dict(json.loads(_get(f"{api}?{query}", timeout, _address)[1]))
+    except (ValueError, TypeError):
+        raise ToolError(f"{api} did not answer as the MediaWiki API does.") from None
+    if "error" in answer:
+        raise ToolError(f"Wikipedia refused the search: {answer['error'].get('info', answer['error'])}")
+    return dict(answer.get("query") or {})
+
+
+def _address(url: str) -> tuple[str, str, str]:
+    """The scheme, the host, and the host with its port."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.username is None:
+            return parts.scheme, parts.hostname, parts.netloc.lower()
+    except ValueError:
+        pass
+    raise ToolError(f"{url} is not a web address. It must be like https://host/page.")
+
+
+def _get(url: str, timeout: float, permit: Callable[[str], object]) -> tuple[str, str]:
+    """A page's content type and text. Redirects are followed here, so that `permit` sees each address."""
+    from http.client import HTTPException
+    from string import punctuation
+    from urllib import request
+    from urllib.parse import quote
+
+    opener = request.OpenerDirector()
+    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+        opener.add_handler(handler)
+    for _ in range(_MOST_REDIRECTS + 1):
+        permit(url)
+        try:
+            asked = request.Request(quote(url, safe=punctuation), headers={"User-Agent": _USER_AGENT})
+            with opener.open(asked, timeout=timeout) as response:
+                status, headers, data = response.status, response.headers, response.read(_LARGEST_PAGE)
+        except (OSError, HTTPException, ValueError) as error:
+            raise ToolError(
+                f"{_address(url)[1]} could not be reached: {getattr(error, 'reason', error)}"
+            ) from None
+        if 300 <= status < 400 and headers.get("Location"):
+            url = urljoin(url, headers["Location"])
+            continue
+        kind = headers.get_content_type()
+        try:
+            text = data.decode(headers.get_content_charset() or "utf-8", errors="replace")
+        except LookupError:
+            text = data.decode(errors="replace")
+        if status >= 400:
+            raise ToolError(f"{url} answered {status}: {_page_text(text)[:400]}".removesuffix(": "))
+        if not re.search(r"^text/|json|xml|javascript", kind):
+            raise ToolError(f"{url} is {kind}, not text.")
+        return kind, text
+    raise ToolError(f"{url} redirects too many times.")
+
+
+class _Reader(HTMLParser):
+    _UNSEEN = frozenset({"script", "style", "noscript", "template", "svg"})
+    _INLINE = frozenset(
+        {"a", "abbr", "b", "cite", "code", "em", "i", "small", "span", "strong", "sub", "sup", "u"}
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[str] = []
+        self._hidden = 0
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._hidden += tag in self._UNSEEN
+        self.pieces.append("" if tag in self._INLINE else "\n")
+
+    def handle_endtag(self, tag: str) -> None:
+        self._hidden = max(self._hidden - (tag in self._UNSEEN), 0)
+        self.pieces.append("" if tag in self._INLINE else "\n")
+
+    def handle_data(self, data: str) -> None:
+        if not self._hidden:
+            self.pieces.append(data)
+
+
+def _page_text(html: str) -> str:
+    reader = _Reader()
+    reader.feed(html)
+    reader.close()
+    return "\n".join(filter(None, (" ".join(line.split()) for line in "".join(reader.pieces).splitlines())))
