@@ -1,34 +1,26 @@
-"""Finds the fields that a program fills into a text, in each of the usual syntaxes."""
+"""The fields that a program fills into a text, in each of the usual syntaxes."""
 
 import re
 from collections.abc import Collection, Iterable
 from string import Formatter
 
+from optimizer.core.values import Target
+
 _NAME = r"[^\W\d]\w*"
 _PATH = rf"{_NAME}(?:\.{_NAME}|\[[^\[\]{{}}]*\])*"
-_SPEC = r"(?:![rsa])?(?::(?:.?[<>=^])?[-+ ]?#?(?:\d+|\{\w+\})?[,_]?(?:\.(?:\d+|\{\w+\}))?[bcdeEfFgGnosxX%]?|:%[^{}]*)?"
-FORMAT = re.compile(rf"\{{(?:{_PATH}|\d*){_SPEC}\}}")
-NAMED = re.compile(rf"(?<![{{$\\])\{{{_NAME}\}}")
+_WIDTH = r"(?:\d+|\{\w+\})"
+_SPEC = rf"(?:![rsa])?(?::(?:.?[<>=^])?[-+]?#?{_WIDTH}?[,_]?(?:\.{_WIDTH})?[bcdeEfFgGnosxX%]?|:%[^{{}}]*)?"
+_FORMAT = re.compile(rf"\{{{_PATH}(?:\([^{{}}]*\))?{_SPEC}\}}")
+_NAMED = re.compile(rf"(?<![{{$])\{{{_NAME}\}}")
+_LATEX = re.compile(r"\\[a-zA-Z]+(?:\{\w*\})+")
+_PERCENT = re.compile(r"%(?:\(\w+\))?[-#0+]*\d*(?:\.\d+)?[sdifrgx]")
+_DOLLAR = re.compile(rf"\$(?:{_NAME}|\{{{_NAME}\}})")
 MUSTACHE = re.compile(rf"\{{\{{-?\s*{_PATH}\s*(?:\|[^{{}}]*)?\}}\}}|\{{%[^{{}}]*%\}}")
-PERCENT = re.compile(r"%(?:\(\w+\))?[-#0+]*\d*(?:\.\d+)?[sdifrgxea]")
-DOLLAR = re.compile(rf"\$(?:{_NAME}|\{{{_NAME}\}})")
-
-
-def format_fields(text: str) -> list[str] | None:
-    """Each `{field}` as `str.format` reads the text, or None if it cannot."""
-    try:
-        return [
-            "{" + name + (f"!{conversion}" if conversion else "") + (f":{spec}" if spec else "") + "}"
-            for _, name, spec, conversion in Formatter().parse(text)
-            if name is not None
-        ]
-    except ValueError:
-        return None
 
 
 def is_positional(field: str) -> bool:
     """Whether a field is filled by its place in the text, so that count and order matter."""
-    return field[:2] in ("{}", "{:", "{!") or (field[0] == "%" and field[1] != "(")
+    return field[:2] in ("{}", "{:", "{!") or (field[1:2] != "(" and bool(_PERCENT.fullmatch(field)))
 
 
 def distinct(fields: Iterable[str]) -> tuple[str, ...]:
@@ -42,26 +34,82 @@ def distinct(fields: Iterable[str]) -> tuple[str, ...]:
 def find(text: str, fills: Collection[str], replaced: Collection[str]) -> tuple[bool, tuple[str, ...]]:
     """Whether the text is a `str.format` template, and its placeholders.
 
-    `fills` are the ways in which the source is seen to fill it: "format", "%" or "$". `replaced` are the
-    strings that it passes to `.replace`. Where it shows nothing, the text itself decides.
+    `fills` is what the source is seen to do with it: "format", "%", "$", or "sent" as it is. `replaced` are
+    the strings that it passes to `.replace`. Where the source shows nothing, the text itself decides.
     """
-    fields = format_fields(text)
+    fields = _format_fields(text)
     literal = [each for each in replaced if each.strip() and each in text]
     if "format" in fills:
-        return True, distinct([*(fields or ()), *literal])
+        return True, distinct([*fields, *literal])
     if "%" in fills:
-        return False, distinct(PERCENT.findall(text.replace("%%", "")))
+        return False, distinct(_PERCENT.findall(text.replace("%%", "")))
     if "$" in fills:
-        return False, distinct(DOLLAR.findall(text.replace("$$", "")))
-    named = [each for each in fields or () if not is_positional(each) and not each[1].isdigit()]
-    if named and not literal and named == fields and all(map(FORMAT.fullmatch, named)):
-        if not re.search(r"[$\\]\w*\{(?!\{)", text) or NAMED.search(re.sub(r"\\\w+\{\w*\}", "", text)):
-            return True, distinct(named)
-    plain = re.sub(r"\\\w+(\{\w*\})+", "", text)  # LaTeX, such as \boxed{answer}, is not a field.
+        return False, distinct(_DOLLAR.findall(text.replace("$$", "")))
+    plain = _LATEX.sub("", text)
+    has_named = _FORMAT.search(re.sub(r"\{\{|\$\{", "", plain))
+    if fields and has_named and all(map(_FORMAT.fullmatch, fields)) and not literal and not fills:
+        return True, distinct(fields)
     others = [
-        *NAMED.findall(plain),
+        *_NAMED.findall(plain),
         *MUSTACHE.findall(text),
-        *(each for each in PERCENT.findall(text) if "(" in each),
-        *(each for each in DOLLAR.findall(text) if "{" in each),
+        *(each for each in _PERCENT.findall(text) if "(" in each),
+        *(each for each in _DOLLAR.findall(text) if "{" in each),
     ]
     return False, distinct([*literal, *others])
+
+
+def protect(target: Target, text: str) -> tuple[str, list[str]]:
+    """Escape what would break the filling of a new text, and list all that reads as a placeholder in it."""
+    kept = target.placeholders
+    if target.template:
+        return _protect_braces(text, kept)
+    for sign, pattern in (("%", _PERCENT), ("$", _DOLLAR)):
+        if kept and all(map(pattern.fullmatch, kept)):
+            escaped = re.escape(sign)
+            tokens = re.compile(f"{escaped}{escaped}|({pattern.pattern})|{escaped}")
+            return _protect_sign(text, tokens, sign)
+    found = [each for each in kept if each in text]
+    for pattern in (_NAMED, MUSTACHE):
+        if any(map(pattern.fullmatch, kept)):
+            found += pattern.findall(_LATEX.sub("", text))
+    return text, found
+
+
+def _protect_sign(text: str, tokens: re.Pattern[str], sign: str) -> tuple[str, list[str]]:
+    return tokens.sub(lambda match: match[1] or sign * 2, text), list(filter(None, tokens.findall(text)))
+
+
+def _protect_braces(text: str, kept: tuple[str, ...]) -> tuple[str, list[str]]:
+    """A reflector may double its literal braces or not, so each closing brace is read as its opening one was."""
+    known = [re.escape(each) for each in sorted(kept, key=len, reverse=True)]
+    tokens = re.compile("|".join([*known, r"\{\{", _FORMAT.pattern, "[{}]"]))
+    out, fields, opened, at = [], [], [], 0
+    while match := tokens.search(text, at):
+        token, end = match[0], match.end()
+        out.append(text[at : match.start()])
+        is_latex = re.search(r"\\[a-zA-Z]+(\{\w*\})*\Z", text[max(0, match.start() - 60) : match.start()])
+        if token in kept or (len(token) > 2 and not is_latex):
+            fields.append(token)
+            out.append(token)
+        elif token == "}":
+            if (opened.pop() if opened else "{{") == "{{" and text.startswith("}", end):
+                end += 1
+            out.append("}}")
+        else:
+            opened.append("{{" if token == "{{" else "{")
+            end = match.start() + len(opened[-1])
+            out.append("{{")
+        at = end
+    return "".join([*out, text[at:]]), fields
+
+
+def _format_fields(text: str) -> list[str]:
+    """Each `{field}` as `str.format` reads the text, and none if it cannot."""
+    try:
+        return [
+            "{" + name + (f"!{conversion}" if conversion else "") + (f":{spec}" if spec else "") + "}"
+            for _, name, spec, conversion in Formatter().parse(text)
+            if name is not None
+        ]
+    except ValueError:
+        return []

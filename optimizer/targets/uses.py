@@ -62,6 +62,8 @@ class Uses:
                 seen.add(node)
                 node, unfilled = self._climb(module, node, use, unfilled)
                 use.role = use.role or _role(module, node)
+                if unfilled and _is_sent(module, node):
+                    use.fills.add("sent")
                 pending += [(*each, unfilled) for each in self._onward(module, node)]
         return use
 
@@ -206,3 +208,9 @@ def _role(module: Module, node: ast.expr) -> str:
     if isinstance(parent, ast.Call) and last_name(parent.func) == "Signature" and node in parent.args[1:]:
         return "instructions of a DSPy signature"
     return ""
+
+
+def _is_sent(module: Module, node: ast.expr) -> bool:
+    parent = module.parent[node]
+    call = module.parent[parent] if isinstance(parent, ast.keyword) else parent
+    return isinstance(call, ast.Call) and last_name(call.func) in ("llm", "allm")
