@@ -5,6 +5,8 @@ class OptimizerError(Exception):
     """The run cannot go on. Shown without a traceback."""
 
     exit_status = 1
+    run_id: str | None = None
+    """The run that it ended, if one had been recorded."""
 
 
 class UsageError(OptimizerError):

@@ -8,6 +8,17 @@ from typing import Any
 from optimizer.core.errors import UsageError
 
 OPTIMIZERS = ("gepa", "greedy", "tpe")
+RESUMABLE = (
+    "max_rollouts",
+    "max_cost",
+    "max_time",
+    "price",
+    "reflection_model",
+    "workers",
+    "patience",
+    "ray",
+)
+"""The options that a resume may change."""
 
 
 def _option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:

@@ -50,6 +50,13 @@ class Started(Event, tag="started"):
 
 
 @dataclass(frozen=True)
+class Resumed(Event, tag="resumed"):
+    """The options from here on, where a resume changed some."""
+
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Planned(Event, tag="planned"):
     """What the budget buys. Written again when a resume raises it."""
 
@@ -156,9 +163,13 @@ class Spent(Event, tag="spent"):
 
 @dataclass(frozen=True)
 class Noted(Event, tag="note"):
-    """Something that the user should be told."""
+    """Something that the user should be told, once."""
 
     message: str
+
+    @property
+    def key(self) -> str:
+        return ascii(self.message)
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,11 @@ class Journal:
     def count(self, kind: type[Event]) -> int:
         return int(self._rows("SELECT count(*) FROM events WHERE tag = ?", kind.tag)[0][0])
 
+    def time_before(self, seq: int | None = None) -> float:
+        """When the last event before `seq` was stored; by default, the last of all."""
+        sql = "SELECT time FROM events WHERE seq < ? ORDER BY seq DESC LIMIT 1"
+        return float(self._rows(sql, seq or 2**62)[0][0])
+
     def entries(self, after: int = 0, kinds: tuple[type[Event], ...] = ()) -> Iterator[Entry]:
         """Events past `seq` = `after`, read a page at a time. Default: every kind that has been imported."""
         tags = [kind.tag for kind in kinds] or list(KINDS)

@@ -1,0 +1,159 @@
+"""Everything that the `optimize` command does with a run, as functions.
+
+Keyword `options` are the command's flags (`max_rollouts=200`). `home` defaults to OPTIMIZE_HOME.
+`on_event` is called with each event of the journal, from several threads. Setting `stop` ends a run
+resumably. An error is an `OptimizerError`, whose `run_id` names the run if one had begun.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from optimizer import agents, reports, tracking
+from optimizer.agents import AgentResult, Answer
+from optimizer.core.errors import UsageError
+from optimizer.core.options import Options
+from optimizer.core.values import Target
+from optimizer.journal.events import Event, Result
+from optimizer.journal.home import Home
+from optimizer.runs import evaluation, optimization, shipping
+from optimizer.runs.evaluation import Evaluation
+from optimizer.targets import read_program
+
+__all__ = [
+    "AgentResult", "Answer", "Evaluation", "Result", "answer", "apply", "diff", "evaluate", "execute", "report",
+    "resume", "run", "runs", "show", "sync", "targets",
+]  # fmt: skip
+
+Location = str | Path
+OnEvent = Callable[[Event], None] | None
+
+
+def run(
+    program: Location,
+    *,
+    home: Location | None = None,
+    on_event: OnEvent = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Result:
+    """Optimize a program's targets."""
+    return optimization.run(Path(program), _options(options), Home(home), *_hooks(on_event, stop))
+
+
+def resume(
+    run_id: str,
+    *,
+    home: Location | None = None,
+    on_event: OnEvent = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Result:
+    """Continue an optimization, with a larger budget if one is given."""
+    checked = _options(options)
+    changes = {name: getattr(checked, name) for name, value in options.items() if value is not None}
+    return optimization.resume(run_id, changes, Home(home), *_hooks(on_event, stop))
+
+
+def evaluate(
+    program: Location,
+    *,
+    home: Location | None = None,
+    on_event: OnEvent = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a program as it stands, on all its tasks."""
+    return evaluation.evaluate(Path(program), _options(options), Home(home), *_hooks(on_event, stop))
+
+
+def execute(
+    program: Location,
+    *,
+    input: str | None = None,
+    dir: Location | None = None,
+    approve: Sequence[str] = (),
+    reject: Sequence[str] = (),
+    home: Location | None = None,
+    **options: Any,
+) -> AgentResult:
+    """Run a program's `main` once. It pauses at an interrupt that nothing answers."""
+    return agents.execute(
+        Path(program),
+        home=Home(home),
+        options=_options(options),
+        input=input,
+        dir=None if dir is None else Path(dir),
+        approve=approve,
+        reject=reject,
+    )
+
+
+def answer(
+    run_id: str, answers: Answer | Mapping[str, Answer] | None = None, *, home: Location | None = None
+) -> AgentResult:
+    """Continue an agent, with one answer for all that it waits for or one for each interrupt's id."""
+    if isinstance(answers, Answer):
+        return agents.resume(run_id, home=Home(home), answer_all=answers)
+    return agents.resume(run_id, home=Home(home), answers=answers or {})
+
+
+def targets(program: Location) -> tuple[Target, ...]:
+    """The marked literals of a program and its local imports."""
+    return read_program(Path(program)).targets
+
+
+def runs(*, home: Location | None = None) -> list[str]:
+    """The ids of the stored runs, newest first."""
+    return Home(home).run_ids()
+
+
+def show(run_id: str, *, home: Location | None = None) -> Result:
+    """An optimization's result, or its best so far."""
+    return shipping.show(run_id, Home(home))
+
+
+def diff(run_id: str, *, home: Location | None = None) -> str:
+    """The winner as a patch for `git apply`."""
+    with Home(home).open(run_id) as journal:
+        return shipping.diff(journal, shipping.local_prefix(journal))
+
+
+def report(run_id: str, *, home: Location | None = None) -> str:
+    """An optimization as one self-contained HTML page."""
+    with Home(home).open(run_id) as journal:
+        return reports.html(journal)
+
+
+def apply(run_id: str, *, force: bool = False, home: Location | None = None) -> list[Path]:
+    """Write the winner into the program, and return the files that changed."""
+    return shipping.apply(run_id, Home(home), force=force)
+
+
+def sync(run_id: str, *, home: Location | None = None) -> None:
+    """Add to MLflow whatever it lacks of a run."""
+    tracking.sync(Home(home), run_id)
+
+
+def _hooks(
+    on_event: OnEvent, stop: threading.Event | None
+) -> tuple[Callable[[Event], None], threading.Event]:
+    return on_event or (lambda event: None), stop or threading.Event()
+
+
+def _options(given: dict[str, Any]) -> Options:
+    if unknown := given.keys() - Options.__dataclass_fields__.keys():
+        raise UsageError(f'No option "{min(unknown)}". There are: {", ".join(Options.__dataclass_fields__)}.')
+    plain = {
+        name: str(each) if isinstance(each, Path) else each
+        for name, each in given.items()
+        if each is not None
+    }
+    try:
+        return TypeAdapter(Options).validate_python(plain)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"{first['loc'][0]}={first['input']!r}: {first['msg']}.") from None

@@ -1,0 +1,233 @@
+"""Starts and resumes optimizations."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from optimizer import reports, tracking
+from optimizer.core.errors import OptimizerError, Outage, Stopped, UsageError
+from optimizer.core.options import RESUMABLE, Options, flag
+from optimizer.core.values import Status
+from optimizer.gateway import Meter
+from optimizer.journal.events import (
+    Concluded,
+    Decided,
+    Event,
+    Noted,
+    Planned,
+    Result,
+    Resumed,
+    RolledOut,
+    Spent,
+    Started,
+    StatusChanged,
+)
+from optimizer.journal.home import Home, claim, new_run_id, started
+from optimizer.journal.store import Journal
+from optimizer.models import Models, is_embedded
+from optimizer.reports.summary import spending
+from optimizer.runs import live
+from optimizer.runs.shipping import show
+from optimizer.runs.subject import Subject, inspect, read, start_runner
+from optimizer.search.budget import Budget
+from optimizer.search.engine import Problem, check_optimizer, optimize
+from optimizer.search.plan import Shape, plan
+from optimizer.targets import Source, unreferenced
+from optimizer.tasks import digest
+
+Listener = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """All that a run needs, started and checked."""
+
+    subject: Subject
+    models: Models
+    options: Options
+    roles: dict[str, str]
+    began: float
+
+
+def run(program: Path, options: Options, home: Home, listener: Listener, stop: threading.Event) -> Result:
+    options = live.settled(options)
+    home.check_free(run_id := options.run_id or new_run_id())
+    source = read(program, need_targets=True)
+    check_optimizer(options.optimizer, source.targets)
+    with ExitStack() as outer, _prepare(source, options, home, listener) as setting:
+        subject, local = setting.subject, is_embedded(setting.roles["agent"])
+        shape, cap = plan(
+            subject.tasks, options.max_rollouts, seed=options.seed, repeats=options.repeats, local=local
+        )
+        start = Started(
+            run_id,
+            "optimization",
+            str(source.root / source.entry),
+            asdict(options),
+            subject.goal,
+            source.targets,
+            setting.roles,
+            subject.runner.enforced,
+            digest(subject.tasks),
+        )
+        journal = outer.enter_context(home.create(start, source.files))
+        listener(start)
+        _execute(setting, journal, shape, cap, home, listener, stop, outer)
+    return show(run_id, home)
+
+
+def resume(
+    run_id: str, changes: dict[str, Any], home: Home, listener: Listener, stop: threading.Event
+) -> Result:
+    if fixed := changes.keys() - set(RESUMABLE):
+        raise UsageError(f"A resume cannot change {flag(min(fixed))}. Start a new run for that.")
+    with ExitStack() as outer:
+        journal = outer.enter_context(home.open(run_id))
+        start, planned = started(journal), journal.last(Planned)
+        before = Options(**(journal.last(Resumed) or start).options)
+        options = replace(before, **changes)
+        cap = options.max_rollouts or (planned.max_rollouts if planned else None)
+        raised = _raised(replace(before, max_rollouts=planned.max_rollouts if planned else cap), options)
+        finished = journal.last(Concluded) is not None and show(run_id, home).status == "finished"
+        if finished and not raised:
+            return show(run_id, home)
+        source = read(Path(start.program), need_targets=True)
+        _check_unchanged(source, journal)
+        with _prepare(source, options, home, listener) as setting:
+            tasks, local = setting.subject.tasks, is_embedded(setting.roles["agent"])
+            if digest(tasks) != start.tasks_digest:
+                raise UsageError(
+                    f"The tasks have changed since run {run_id} began, so its scores no longer hold. "
+                    "Restore them, or start a new run."
+                )
+            if decided := journal.get(Decided, "shape"):
+                shape = Shape(**decided.value)
+            else:
+                shape, cap = plan(tasks, cap, seed=options.seed, repeats=options.repeats, local=local)
+            cap = cap or plan(tasks, None, seed=options.seed, repeats=options.repeats, local=local)[1]
+            if finished and cap < (needed := journal.count(RolledOut) + shape.proposal + shape.reserved):
+                raise UsageError(f"One more proposal and a new final test need --max-rollouts {needed}.")
+            listener(replace(start, models=setting.roles))
+            _execute(setting, journal, shape, cap, home, listener, stop, outer)
+    return show(run_id, home)
+
+
+def _raised(before: Options, after: Options) -> bool:
+    raised = False
+    for name in ("max_rollouts", "max_cost", "max_time"):
+        old, new = getattr(before, name), getattr(after, name)
+        if old is not None and new is not None:
+            if new < old:
+                raise UsageError(f"A resume can only raise {flag(name)}, which is {old:g}.")
+            raised |= new > old
+    return raised
+
+
+def _check_unchanged(source: Source, journal: Journal) -> None:
+    copy = journal.folder / "source"
+    for name, content in source.files.items():
+        if not (copy / name).is_file() or (copy / name).read_bytes() != content:
+            raise UsageError(
+                f"{source.root / name} has changed since the run began, so its scores no longer hold. "
+                f"Restore it from {copy}, or start a new run."
+            )
+
+
+@contextmanager
+def _prepare(source: Source, options: Options, home: Home, listener: Listener) -> Iterator[_Setting]:
+    began, roles = time.monotonic(), live.roles(source, options)
+    models = Models(price=options.price, patience=options.patience, notify=lambda text: listener(Noted(text)))
+    with start_runner(source, options, home) as runner, models:
+        # Endpoints are checked while the sandbox warms up; a download waits until the program is known good.
+        live.check(models, {name for name in roles.values() if not is_embedded(name)}, options)
+        subject = inspect(source, runner, options)
+        loading = time.monotonic()
+        live.check(models, {name for name in roles.values() if is_embedded(name)}, options)
+        yield _Setting(subject, models, options, roles, began + time.monotonic() - loading)
+
+
+def _execute(
+    setting: _Setting,
+    journal: Journal,
+    shape: Shape,
+    cap: int,
+    home: Home,
+    listener: Listener,
+    stop: threading.Event,
+    outer: ExitStack,
+) -> None:
+    """Tracking is left on `outer`, so that the model is unloaded before MLflow is waited for."""
+    subject, options, run_id = setting.subject, setting.options, journal.folder.name
+    with claim(journal):
+        meter = Meter(options.max_cost, spending(journal)[0].cost or 0.0)
+        began, workers = setting.began - _seconds_run(journal), live.workers(options, setting.roles["agent"])
+        budget = Budget(cap, shape.reserved, meter, options.max_cost, options.max_time, began, workers)
+        journal.listeners.append(listener)
+        journal.append(StatusChanged("running"))
+        outer.enter_context(tracking.follow(home, run_id))
+        try:
+            _record_plan(journal, setting, shape, cap)
+            reflector = setting.models.describe(setting.roles["reflector"])
+            problem = Problem(subject.source.targets, subject.tasks, subject.goal, shape, options, reflector)
+            with live.connect(
+                subject, setting.models, options, meter, lambda used: journal.append(Spent(used))
+            ) as world:
+                result = optimize(problem, world, journal, budget, stop)
+            _save_dspy(subject, result, journal)
+            journal.append(StatusChanged("finished"))
+        except BaseException as error:
+            resumable = isinstance(error, Outage | Stopped | KeyboardInterrupt)
+            status: Status = "stopped" if resumable else "failed"
+            with suppress(Outage):  # With a full disk the run reads as stopped all the same.
+                journal.append(StatusChanged(status, str(error) or "Stopped on request."))
+            if isinstance(error, OptimizerError):
+                error.run_id = run_id
+            raise
+        finally:
+            with suppress(OSError, Outage):
+                (journal.folder / "report.html").write_text(reports.html(journal), "utf-8", "replace")
+
+
+def _record_plan(journal: Journal, setting: _Setting, shape: Shape, cap: int) -> None:
+    options = setting.options
+    if asdict(options) != (journal.last(Resumed) or started(journal)).options:
+        journal.append(Resumed(asdict(options)))
+    journal.append(Decided("shape", asdict(shape)))
+    sizes = len(shape.train), len(shape.val), len(shape.test), shape.repeats
+    limits = cap, shape.reserved, shape.proposals(cap), options.max_cost, options.max_time
+    journal.append(Planned(*sizes, shape.evidence, *limits))
+    if shape.dropped:
+        journal.append(Noted(f"{shape.dropped} tasks are left out: each has a duplicate in another split."))
+    for target in unreferenced(setting.subject.source):
+        journal.append(Noted(f'{target.file}, line {target.line}: nothing reads "{target.name}".'))
+
+
+def _seconds_run(journal: Journal) -> float:
+    """From each start to the last event before the next, which also measures a run that was killed."""
+    starts = [
+        each for each in journal.entries(kinds=(StatusChanged,)) if each.event == StatusChanged("running")
+    ]
+    ends = [journal.time_before(each.seq) for each in starts[1:]] + [journal.time_before()]
+    return sum(end - start.time for start, end in zip(starts, ends, strict=False))
+
+
+def _save_dspy(subject: Subject, result: Result, journal: Journal) -> None:
+    """Write each marked module's winning state in the form that `dspy.Module.load` reads."""
+    if not subject.source.has_dspy:
+        return
+    try:
+        states = subject.runner.call(
+            subject.source.patch(result.winner.values), "optimizer.targets.dspy_state:saved"
+        )
+    except OptimizerError as error:
+        journal.append(Noted(f"The DSPy state could not be saved: {error}"))
+        return
+    (journal.folder / "dspy").mkdir(exist_ok=True)
+    for name, state in states.items():
+        (journal.folder / "dspy" / f"{os.path.basename(name)}.json").write_text(json.dumps(state, indent=2))

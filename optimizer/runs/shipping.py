@@ -1,0 +1,52 @@
+"""What can be done with a run's winner, or its best so far: show it, diff it, apply it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from optimizer import targets, tracking
+from optimizer.core.errors import UsageError
+from optimizer.journal.events import Result
+from optimizer.journal.home import Home, started
+from optimizer.journal.store import Journal
+from optimizer.reports.summary import result
+
+
+def show(run_id: str, home: Home) -> Result:
+    with home.open(run_id) as journal:
+        return replace(result(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
+
+
+def diff(journal: Journal, prefix: str = "") -> str:
+    """The winner as a patch on the program as it was when the run began."""
+    values, copy = result(journal).winner.values, journal.folder / "source"
+    program = Path(started(journal).program)
+    # The program may lie below the root of its copy, as part of a package.
+    tails = (Path(*program.parts[at:]) for at in reversed(range(1, len(program.parts))))
+    entry = next((tail for tail in tails if (copy / tail).is_file()), Path(program.name))
+    return targets.read_program(copy / entry).diff(values, prefix)
+
+
+def local_prefix(journal: Journal) -> str:
+    """The program's folder as `git apply` wants it: from the top of its repository, or else from here."""
+    folder, here = Path(started(journal).program).parent, Path.cwd().resolve()
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    base = top if top and here.is_relative_to(top) else here
+    return folder.relative_to(base).as_posix() if folder.is_relative_to(base) else ""
+
+
+def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
+    """Without a gain, `force` applies the challenger: the baseline is there already."""
+    with home.open(run_id) as journal:
+        found, program = result(journal), Path(started(journal).program)
+    chosen = found.challenger or found.winner
+    if chosen.candidate == 0:
+        raise UsageError(
+            f"Run {run_id} found nothing better than the baseline, so there is nothing to apply."
+        )
+    if found.verdict != "improved" and not force:
+        state = f"its verdict is {found.verdict}" if found.status == "finished" else f"it is {found.status}"
+        raise UsageError(
+            f"Run {run_id} has not shown that its best candidate is better: {state}. "
+            "Pass --force to apply that candidate anyway."
+        )
+    return targets.apply(program, found.baseline.values, chosen.values)

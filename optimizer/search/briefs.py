@@ -1,0 +1,203 @@
+"""What the reflector is asked, and how its answer becomes a text.
+
+A large model writes freely. A small one rambles when it may, so it fills in a short form under a JSON
+schema: a way of working for an agent with tools, and a rule or two to add for any other prompt.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optimizer.core.values import Target, Values
+from optimizer.journal.events import RolledOut
+from optimizer.search.evidence import clip, confusions, one_line, runs
+
+LONG = 1200
+"""Characters from which a text is edited instead of rewritten."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """All that the reflector may know. The rollouts are training ones that used the target, worst first."""
+
+    goal: str
+    target: Target
+    current: str
+    others: Values
+    rollouts: Sequence[RolledOut]
+    earlier: Sequence[RolledOut]
+    setbacks: Sequence[str]
+    """Why the last proposals for this target came to nothing."""
+    max_length: int
+
+    @property
+    def tools(self) -> Mapping[str, str]:
+        return {name: text for each in self.rollouts for name, text in each.outcome.tools.items()}
+
+
+@dataclass(frozen=True)
+class Brief:
+    prompt: str
+    max_tokens: int | None = None
+    schema: dict[str, Any] | None = None
+    render: Callable[[dict[str, Any]], str] | None = None
+
+
+def free_text(lesson: Lesson, room: int) -> Brief:
+    """`room` is how many characters of prompt the model has space for."""
+    target = lesson.target
+    rules = [
+        "Find what the failures have in common, and say what to do about it. Keep what already works.",
+        "The text must serve new tasks: teach a way of working or a general rule, and never copy a task's "
+        "input, answer or fix into it.",
+        f"Be brief; the limit is {lesson.max_length} characters.",
+    ]
+    if target.placeholders:
+        rules.append(f"Keep these placeholders exactly, and add no others: {' '.join(target.placeholders)}")
+    answer = "Reply with the whole new text between <new_value> and </new_value>."
+    if len(lesson.current) >= LONG:
+        answer = (
+            "The text is long, so prefer a few small edits. Give each as <edit><old>a passage that occurs "
+            "once in the text</old><new>its replacement</new></edit>. Only if most of it must change, reply "
+            "with the whole new text between <new_value> and </new_value> instead."
+        )
+    others = "\n".join(f"- {name}: {one_line(value, 400)}" for name, value in lesson.others.items())
+    head = _sections(
+        f'You are improving "{target.name}", {_role(target)} of an AI program, from how its runs went.',
+        ("The program's goal: ", lesson.goal),
+        f"<current_value>\n{lesson.current}\n</current_value>",
+        ("The program's other settings, for context:\n", clip(others, room // 10)),
+        ("The agent's tools:\n", clip(_tools(lesson, 300), room // 10)),
+    )
+    tail = _sections(
+        ("Mistakes that recur:\n", confusions(lesson.earlier)),
+        ("Earlier attempts that came to nothing:\n", "\n".join(f"- {each}" for each in lesson.setbacks)),
+        "\n".join(rules),
+        answer,
+    )
+    shown = runs(lesson.rollouts, max(room - len(head) - len(tail), 400), brief=False)
+    return Brief(_sections(head, shown, tail))
+
+
+def form(lesson: Lesson, room: int) -> Brief:
+    if "description" in lesson.target.role:
+        return _description(lesson, room)
+    return _way_of_working(lesson, room) if lesson.tools else _rules(lesson, room)
+
+
+def _way_of_working(lesson: Lesson, room: int) -> Brief:
+    def render(answer: dict[str, Any]) -> str:
+        steps = [f"{number}. {_sentence(step)}" for number, step in enumerate(answer["steps"], 1)]
+        text = "\n".join([_sentence(answer["task"]), *steps, _sentence(answer["stop"])])
+        keep = lesson.target.placeholders or len(lesson.target.value) > 300
+        return _join(lesson.target, lesson.target.value, text) if keep else _escape(lesson.target, text)
+
+    prompt = _sections(
+        "An agent missed its goal. Write better instructions for it.",
+        ("Goal: ", lesson.goal),
+        f"Its tools:\n{_tools(lesson, 100)}",
+        f"Its instructions were: {clip(lesson.current, 500)}",
+        runs(_failed(lesson)[:2], room, brief=True),
+        ("Do not repeat this: ", "".join(lesson.setbacks[-1:])),
+        'Answer in JSON. "task": one sentence that orders the agent to reach the goal. "steps": 3 to 5 '
+        "short orders, one action each, that say which tool to use and why. They give a way of working, "
+        'not the solution. "stop": one sentence that says when to stop, starting with "Stop when".',
+    )
+    steps = {"type": "array", "items": _text(110), "minItems": 2, "maxItems": 5}
+    return Brief(prompt, 260, _object(task=_text(140), steps=steps, stop=_text(100)), render)
+
+
+def _rules(lesson: Lesson, room: int) -> Brief:
+    def render(answer: dict[str, Any]) -> str:
+        rules = [
+            rule for rule in dict.fromkeys(map(_sentence, answer["rules"])) if rule not in lesson.current
+        ]
+        return _join(lesson.target, lesson.current, "\n".join(rules)) if rules else lesson.current
+
+    prompt = _sections(
+        "A model follows these instructions, and gave wrong answers.",
+        f"Instructions:\n{clip(lesson.current, 1200)}",
+        ("Goal: ", lesson.goal),
+        runs(_failed(lesson)[:4], room, brief=True),
+        ("Mistakes that recur:\n", confusions(lesson.earlier)),
+        ("Do not repeat this: ", "".join(lesson.setbacks[-1:])),
+        'Answer in JSON. "mistake": one sentence on how the outputs differ from the expected answers. '
+        '"rules": 1 to 3 short new instructions that would have led to the expected answers. Each must '
+        "hold for other inputs too, so do not quote an input.",
+    )
+    rules = {"type": "array", "items": _text(180), "minItems": 1, "maxItems": 3}
+    return Brief(prompt, 260, _object(mistake=_text(200), rules=rules), render)
+
+
+def _description(lesson: Lesson, room: int) -> Brief:
+    def render(answer: dict[str, Any]) -> str:
+        return " ".join(
+            [_escape(lesson.target, _sentence(answer["description"])), *lesson.target.placeholders]
+        )
+
+    prompt = _sections(
+        "An agent missed its goal. Perhaps it misunderstood one of its tools.",
+        ("Goal: ", lesson.goal),
+        ("Its tools:\n", _tools(lesson, 100)),
+        runs(_failed(lesson)[:3], room, brief=True),
+        f"One tool's description is: {clip(lesson.current, 500)}",
+        'Answer in JSON. "description": a better one, which says what the tool does and when to use it.',
+    )
+    return Brief(prompt, 120, _object(description=_text(240)), render)
+
+
+def read_form(brief: Brief, reply: str) -> str | None:
+    """The text that a filled-in form stands for, or None if the reply is no such form."""
+    try:
+        return brief.render(json.loads(reply, strict=False)) if brief.render else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _failed(lesson: Lesson) -> list[RolledOut]:
+    return [each for each in lesson.rollouts if each.outcome.score < 1] or list(lesson.rollouts)
+
+
+def _role(target: Target) -> str:
+    return f"the {target.role}" if target.role else "a prompt"
+
+
+def _tools(lesson: Lesson, width: int) -> str:
+    return "\n".join(f"- {name}: {one_line(text, width)}" for name, text in lesson.tools.items())
+
+
+def _sections(*parts: str | tuple[str, str]) -> str:
+    """Paragraphs; a (heading, text) pair is left out when its text is empty."""
+    return "\n\n".join(
+        part if isinstance(part, str) else "".join(part) for part in parts if part and part[-1]
+    )
+
+
+def _sentence(text: str) -> str:
+    text = re.sub(r"^\s*(?:step\s*)?\d+[.):]\s+", "", " ".join(text.split()), flags=re.IGNORECASE)
+    return text[:1].upper() + text[1:] if " " in text and "_" not in text.split()[0] else text
+
+
+def _escape(target: Target, text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}") if target.template else text
+
+
+def _join(target: Target, current: str, addition: str) -> str:
+    """A template usually ends with the input, so what is added goes before it."""
+    parts = [current.strip(), _escape(target, addition)]
+    return "\n".join(reversed(parts) if target.placeholders else parts).strip()
+
+
+def _text(length: int) -> dict[str, Any]:
+    return {"type": "string", "minLength": 8, "maxLength": length}
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }

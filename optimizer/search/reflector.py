@@ -1,0 +1,90 @@
+"""Asks a model for a better text, checks the answer, and keeps both in the journal."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from optimizer.core.errors import OptimizerError
+from optimizer.core.values import Task, Usage
+from optimizer.journal.events import Reflected
+from optimizer.models import BadRequest, ModelInfo
+from optimizer.search.bench import Bench, Candidate, Reply, derive_seed
+from optimizer.search.briefs import Lesson, form, free_text, read_form
+from optimizer.targets.proposals import Checked, check_text, read_proposal
+
+PATIENCE = 8
+"""Useless answers in a row after which the reflector is given up on."""
+CHARACTERS_PER_TOKEN = 2.5
+LARGEST_PROMPT, LARGEST_SMALL_EVIDENCE = 24_000, 1400
+
+
+class Reflector:
+    def __init__(self, bench: Bench, model: ModelInfo, train: Sequence[Task]) -> None:
+        self.bench, self.model, self._train = bench, model, train
+        self._asked = 0
+        self._unusable = 0
+        self._ever_usable = False
+
+    def propose(self, parent: Candidate, lessons: Sequence[Lesson]) -> list[Reflected]:
+        numbers = range(self._asked, self._asked + len(lessons))
+        self._asked += len(lessons)
+        replayed = self.bench.journal.get(Reflected, str(numbers[-1])) is not None
+        jobs = [partial(self._reflect, n, parent, lesson) for n, lesson in zip(numbers, lessons, strict=True)]
+        answers = self.bench.together(jobs)
+        usable = any(each.value is not None for each in answers)
+        self._ever_usable |= usable
+        # Once it has shown that it can write a proposal, a refusal is a setback and only silence a failure.
+        failed = not usable and not (self._ever_usable and any(each.reply.strip() for each in answers))
+        self._unusable = self._unusable + 1 if failed else 0
+        if self._unusable >= PATIENCE and not replayed:
+            raise OptimizerError(
+                f"The reflector, {self.model.name}, gave no usable proposal {self._unusable} times in a row. "
+                f"The last was refused: {answers[-1].refusal} Choose another with --reflection-model."
+            )
+        return answers
+
+    def _reflect(self, number: int, parent: Candidate, lesson: Lesson) -> Reflected:
+        if recorded := self.bench.journal.get(Reflected, str(number)):
+            return recorded
+        # Half of the context is left for the answer.
+        room = min(int(self.model.context_tokens * CHARACTERS_PER_TOKEN / 2), LARGEST_PROMPT)
+        if self.model.embedded:
+            brief = form(lesson, min(room // 2, LARGEST_SMALL_EVIDENCE))
+        else:
+            brief = free_text(lesson, room)
+        request: dict[str, Any] = {
+            "messages": [{"role": "user", "content": brief.prompt}],
+            "seed": derive_seed(self.bench.seed, "reflection", number),
+        }
+        if brief.schema:
+            schema = {"name": "proposal", "schema": brief.schema}
+            request |= {"max_tokens": brief.max_tokens}
+            request |= {"response_format": {"type": "json_schema", "json_schema": schema}}
+        self.bench.budget.admit()
+        limits: dict[str, Any] = {"max_length": lesson.max_length, "answers": self._train}
+        try:
+            reply = self.bench.world.reflect(request)
+        except BadRequest as error:
+            reply, checked = (
+                Reply("", None, Usage()),
+                Checked(None, f"The endpoint refused the request: {error}"),
+            )
+        else:
+            if (text := read_form(brief, reply.text)) is not None:
+                checked = check_text(lesson.target, lesson.current, text, **limits)
+            else:
+                checked = read_proposal(
+                    lesson.target, lesson.current, reply.text, reply.finish_reason, **limits
+                )
+        event = Reflected(
+            number,
+            parent.id,
+            lesson.target.name,
+            brief.prompt,
+            reply.text,
+            reply.usage,
+            checked.value,
+            checked.refusal,
+        )
+        self.bench.journal.append(event)
+        return event

@@ -1,0 +1,54 @@
+"""The training cases, dealt out in a seeded order. Only their rollouts may shape a proposal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+from optimizer.search.bench import Bench, Candidate, Case
+from optimizer.search.plan import Shape
+
+ENOUGH_FAILURES = 3
+DRAWS = 3
+
+
+class Training:
+    def __init__(self, bench: Bench, shape: Shape) -> None:
+        self.bench, self.shape = bench, shape
+        self._tasks = set(shape.train)
+        self._deck = cycle(Case(task) for task in shape.train)
+        self._taught: Counter[Case] = Counter()
+
+    def seen(self, candidate: Candidate) -> list[Case]:
+        return [case for case in candidate.scores if case.task in self._tasks]
+
+    def draw(self, candidate: Candidate, count: int) -> bool:
+        """Try the candidate on more training tasks. False if it has met them all."""
+        if self.shape.evidence == "repeats":
+            return False
+        unseen = (case for case in islice(self._deck, len(self._tasks)) if case not in candidate.scores)
+        cases = list(islice(unseen, count))
+        self.bench.run([candidate], cases, "train")
+        return bool(cases)
+
+    def minibatch(self, candidate: Candidate) -> list[Case]:
+        """Cases to learn from: failures that have been studied least, and a success or two to hold on to.
+
+        Rollouts that the candidate has already had are used first, since they cost nothing.
+        """
+        if self.shape.evidence == "repeats":
+            return sorted(self.seen(candidate), key=lambda case: (candidate.scores[case], self._taught[case]))
+        size = self.shape.minibatch
+        for _ in range(DRAWS):
+            new = [case for case in self._failures(candidate) if not self._taught[case]]
+            if len(new) >= min(ENOUGH_FAILURES, size - 1) or not self.draw(candidate, size):
+                break
+        failures = self._failures(candidate)[: max(size - 2, 2)]
+        successes = [case for case in reversed(self.seen(candidate)) if candidate.scores[case] == 1]
+        return failures + successes[: min(2, max(size - len(failures), 0))]
+
+    def taught(self, cases: Sequence[Case]) -> None:
+        self._taught.update(cases)
+
+    def _failures(self, candidate: Candidate) -> list[Case]:
+        failed = [case for case in self.seen(candidate) if candidate.scores[case] < 1]
+        return sorted(failed, key=lambda case: (self._taught[case], candidate.scores[case]))
