@@ -1,0 +1,110 @@
+"""Confine the calling process itself."""
+
+import os
+import select
+import signal
+import socket
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Door
+from optimizer.sandbox import host, policy
+from optimizer.sandbox.client import Spawner
+from optimizer.sandbox.policy import Policy
+
+
+class _Lent(host.OwnHost):
+    def __init__(self, control: socket.socket) -> None:
+        super().__init__()
+        self._spawner = Spawner(control)
+
+    def spawner(self) -> Spawner:
+        return self._spawner
+
+
+def address(door: Door) -> tuple[str, int]:
+    url = urlsplit(door.url)
+    return socket.gethostbyname(url.hostname or ""), url.port or 80
+
+
+def confine_self(*, read: Sequence[Path], write: Sequence[Path], door: Door | None) -> tuple[str, ...]:
+    """Confine this process for good, and return what is enforced. It must have only one thread.
+
+    It forks: the caller goes on in the child, while the first process supervises it, passes SIGINT and
+    SIGTERM on, and exits as it does. The environment is left as it is, but for HOME and TMPDIR.
+    """
+    from optimizer.sandbox import jail, processes, supervisor
+
+    if len(processes.threads(os.getpid())) > 1:
+        raise UsageError("confine_self must be called before any thread starts: it would stay unconfined.")
+    cell = jail.Jail(policy.base(policy.packages(("optimizer", "optimizer_metrics")).values()))
+    owner = host.OwnHost()
+    server = owner.start()
+    home = f"{server.home}/tmp"
+    os.mkdir(home)
+    rights = Policy(
+        read=tuple(os.path.realpath(each) for each in read),
+        write=(*(os.path.realpath(each) for each in write), home),
+        gateway=address(door) if door else None,
+    )
+    lent = server.scoped(Policy(write=rights.write))
+    with suppress(ImportError):
+        import optimizer_metrics  # noqa: F401  # An editable install cannot be found from inside.
+    here, there = socket.socketpair()
+    if jail.LINUX:
+        supervisor.adopt_orphans()
+    if pid := os.fork():
+        there.close()
+        lent.close()
+        _supervise(pid, here, rights, owner)
+    here.close()
+    server.control.close()
+    jail.lead_own_tree()
+    listener = cell.enter([rights])
+    with there:
+        socket.send_fds(there, [b"y"], [] if listener is None else [listener])
+    if listener is not None:
+        os.close(listener)
+    os.environ.update(HOME=home, TMPDIR=home)
+    tempfile.tempdir = home
+    host.use(_Lent(lent))
+    return cell.enforced
+
+
+def _supervise(pid: int, line: socket.socket, rights: Policy, owner: host.OwnHost) -> NoReturn:
+    from optimizer.sandbox import processes
+    from optimizer.sandbox.supervisor import Supervisor
+
+    status = 70
+    try:
+        wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, lambda number, _: os.kill(pid, number))
+        listeners = socket.recv_fds(line, 1, 1)[1]
+        supervisors = {fd: Supervisor(fd, pid, [rights]) for fd in listeners}
+        poll = select.poll()
+        for fd in (wake, *listeners):
+            poll.register(fd, select.POLLIN)
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            for fd, events in poll.poll():
+                if fd == wake:
+                    os.read(wake, 4096)
+                elif events & select.POLLIN:
+                    supervisors[fd].answer()
+                else:
+                    poll.unregister(fd)
+        status = os.waitstatus_to_exitcode(ended[1])
+        for fd in listeners:
+            os.close(fd)
+        owner.close()
+        processes.reap_strays(set())
+    finally:
+        os._exit(status if status >= 0 else 128 - status)

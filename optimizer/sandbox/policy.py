@@ -1,0 +1,109 @@
+"""What a sandboxed process may touch, and how much it may use."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+MEMORY = 2 << 30
+"""Bytes that one process may allocate. A sandbox's processes may hold twice that together."""
+PROCESSES = 256
+"""Processes and threads in one sandbox."""
+FILE_SIZE = 256 << 20
+
+_SYSTEM = """
+    /bin /sbin /lib /lib32 /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include
+    /usr/share /usr/local/bin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include
+    /usr/local/share /usr/local/go /nix/store /dev/random /dev/urandom /etc/alternatives /etc/ca-certificates
+    /etc/fonts /etc/group /etc/hosts /etc/ld.so.cache /etc/localtime /etc/mime.types /etc/nsswitch.conf
+    /etc/os-release /etc/passwd /etc/pki/ca-trust /etc/pki/tls/certs /etc/ssl/cert.pem /etc/ssl/certs
+    /etc/ssl/openssl.cnf /proc/cpuinfo /proc/meminfo /proc/stat /sys/devices/system/cpu
+    /System/Library /Library/Developer /opt/homebrew/Cellar /opt/homebrew/lib /private/var/db/timezone
+"""
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
+
+
+class Policy(NamedTuple):
+    """Rights beyond the system's files and the Python installation. Paths are real and absolute."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    gateway: tuple[str, int] | None = None
+    browse: tuple[str, ...] = ()
+    """Folders whose names may be listed, though not all their files may be read."""
+
+
+def inside(path: str, folders: Iterable[str]) -> bool:
+    return any(path == each or path.startswith(each.rstrip("/") + "/") for each in folders)
+
+
+def is_private(name: str) -> bool:
+    """Whether a file or folder of this name is kept from every sandbox, wherever it lies."""
+    if name.startswith(".env."):
+        return not name.endswith((".example", ".sample", ".template"))
+    return name in (".env", ".git", ".optimize", ".ssh", ".aws", ".netrc")
+
+
+def carve(path: str, secret: Collection[str]) -> Iterator[str]:
+    """Cover `path` but for the secrets under it. Landlock can only allow, so this names their siblings."""
+    if path in secret:
+        return
+    below = [each for each in secret if inside(each, [path])]
+    if not below:
+        yield path
+        return
+    for entry in os.scandir(path):
+        if not entry.is_symlink():
+            yield from carve(entry.path, below)
+
+
+def packages(names: Iterable[str]) -> dict[str, str]:
+    """Where the named top-level modules lie, for those outside site-packages, as editable installs are."""
+    from importlib.util import find_spec
+
+    installed, found = _python(), {}
+    for name in names:
+        try:
+            spec = find_spec(name)
+        except (ImportError, ValueError):
+            continue
+        if spec and spec.origin and spec.has_location:
+            place = os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
+            if not inside(os.path.realpath(place), installed):
+                found[name] = place
+    return found
+
+
+def base(extra: Iterable[str] = (), secret: Collection[str] = ()) -> list[str]:
+    """What every sandbox may read: the system's programs and libraries, Python, and `extra`."""
+    settings = [each.path for each in os.scandir("/etc") if each.name.startswith(("java", "python"))]
+    paths = {os.path.realpath(each) for each in (*_SYSTEM.split(), *settings, *_python(), *extra)}
+    paths = {each for each in paths if os.path.exists(each)}
+    return [
+        part for each in sorted(paths) if not inside(each, paths - {each}) for part in carve(each, secret)
+    ]
+
+
+def _python() -> list[str]:
+    # Never a whole prefix: a project's folder may itself be the virtual environment.
+    parts = ("bin", "lib", "lib64", "include", "share", "ssl", "pyvenv.cfg", "Python", "Resources")
+    paths = [os.path.join(prefix, part) for prefix in {sys.prefix, sys.base_prefix} for part in parts]
+    paths += [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    return [os.path.realpath(each) for each in paths]
+
+
+def environment(home: str) -> dict[str, str]:
+    """All the variables that a sandbox starts with."""
+    kept = {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH") if name in os.environ}
+    return kept | {
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+        "HOME": home,
+        "TMPDIR": home,
+        "LANG": "C.UTF-8",
+        "NO_COLOR": "1",
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        # Numeric libraries start threads on import, and a process that forks must have only one.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
