@@ -1,0 +1,7 @@
+"""The only door out of a rollout: an OpenAI-compatible endpoint with budgets, retries and a record."""
+
+from optimizer.gateway.meter import Meter
+from optimizer.gateway.server import Gateway
+from optimizer.gateway.session import Session
+
+__all__ = ["Gateway", "Meter", "Session"]

@@ -42,6 +42,7 @@ def share_variable(name: str) -> str:
 
 class Backend:
     def __init__(self, name: str, patience: float, notify: Callable[[str], None]) -> None:
+        names.check_allowed(name)
         self.name = name
         self.provider = None if names.is_embedded(name) else names.provider(name)
         self.context_tokens: int | None = None

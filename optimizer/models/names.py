@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from optimizer.core.errors import UsageError
@@ -74,6 +75,13 @@ def is_qualified(name: str) -> bool:
     """Whether the name says who serves it, unlike the "gpt-4o-mini" of a program on the `openai` SDK."""
     prefix, _, rest = name.partition("/")
     return is_embedded(name) or (prefix in PROVIDERS and bool(rest))
+
+
+def check_allowed(name: str) -> None:
+    """OPTIMIZE_ALLOWED_MODELS lets whoever runs other people's programs limit what those may use."""
+    patterns = [each.strip() for each in os.environ.get("OPTIMIZE_ALLOWED_MODELS", "").split(",") if each]
+    if patterns and not any(fnmatchcase(name, pattern) for pattern in patterns):
+        raise UsageError(f'The model "{name}" is not allowed here. Choose from: {", ".join(patterns)}.')
 
 
 def provider(name: str) -> Provider:

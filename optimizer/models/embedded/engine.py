@@ -94,6 +94,8 @@ class Engine:
             try:
                 print(json.dumps(self._settings), file=process.stdin, flush=True)
                 if address := process.stdout.readline().strip():
+                    # A restart keeps the port, which processes that share this engine were given.
+                    self._settings["port"] = int(address.rpartition(":")[2])
                     return address + "/v1"
             except BaseException:
                 self._end()

@@ -17,6 +17,8 @@ import xllamacpp
 def _parameters(settings: dict[str, Any]) -> Any:
     params = xllamacpp.CommonParams()
     params.model.path = settings["path"]
+    params.model_alias = {Path(settings["path"]).stem}
+    params.port = settings.get("port", 0)
     params.hostnames = ["127.0.0.1"]
     params.api_keys = [settings["key"]]
     params.cors_origins = "http://127.0.0.1"

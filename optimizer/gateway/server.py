@@ -1,0 +1,156 @@
+"""The gateway's life, its tokens and its routes."""
+
+import base64
+import json
+import secrets
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Self
+from urllib.parse import parse_qs, urlsplit
+
+from optimizer.core.errors import BudgetSpent, OptimizerError, Stopped, UsageError
+from optimizer.core.values import Door, Usage
+from optimizer.gateway.calls import Call
+from optimizer.gateway.meter import Meter
+from optimizer.gateway.proxy import Proxy, address
+from optimizer.gateway.routing import Routing
+from optimizer.gateway.session import Session
+from optimizer.gateway.upstream import Upstream
+from optimizer.gateway.wire import Exchange, Listener, error_body
+from optimizer.models import Attempts, BadRequest, Models
+from optimizer.models.chunks import Json
+
+# Whatever is worth another try has had it here already.
+_FINAL = {"X-Should-Retry": "false"}
+_STATUS = {BadRequest: 400, BudgetSpent: 402, UsageError: 403, Stopped: 410}
+
+
+class Gateway:
+    """`model` serves every name that a program asks for, except those in `keep`."""
+
+    def __init__(
+        self,
+        models: Models,
+        *,
+        model: str | None,
+        meter: Meter | None = None,
+        keep: Collection[str] = (),
+        hosts: Sequence[str] = (),
+        judge_model: str | None = None,
+    ) -> None:
+        self.meter = meter or Meter()
+        self._models = models
+        self._judge_model = judge_model
+        self._routing = Routing(model, keep, models.notify)
+        self._proxy = Proxy(hosts)
+        self._upstream = Upstream(models, self.meter)
+        self._sessions: dict[str, Session] = {}
+        self._listener = Listener(self._answer)
+        self.url = f"http://127.0.0.1:{self._listener.port}/v1"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.cancel()
+        self._listener.close()
+
+    def cancel(self) -> None:
+        """Pending and later calls fail at once with Stopped."""
+        for session in list(self._sessions.values()):
+            session.end(Stopped("The run was stopped."))
+        self._upstream.cancel()
+
+    @contextmanager
+    def session(self, seed: int) -> Iterator[Session]:
+        """One rollout's door, whose token is good until the block ends."""
+        token = secrets.token_hex(20)
+        self._sessions[token] = session = Session(Door(self.url, token), seed)
+        try:
+            yield session
+        finally:
+            del self._sessions[token]
+            session.end()
+
+    def complete(self, model: str, body: Json) -> tuple[Json, Usage]:
+        """A metered call from this process, to exactly the model named."""
+        paid: list[Usage] = []
+        reply = self._upstream.complete(model, body, Attempts(self._upstream.cancelled), paid.append)
+        return reply, sum(paid, Usage())
+
+    def _answer(self, exchange: Exchange) -> None:
+        try:
+            proxied = not exchange.path.startswith("/") and not self._is_own(exchange)
+            session = self._sessions.get(_token(exchange, proxied))
+            if session is None:
+                _refuse(exchange, proxied)
+            elif proxied:
+                self._proxy.relay(exchange, session, exchange.body())
+            else:
+                self._route(exchange, session)
+        except OptimizerError as error:
+            code = error.code if isinstance(error, BadRequest) else type(error).__name__
+            exchange.reply(_STATUS.get(type(error), 503), error_body(str(error), code), _FINAL)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            exchange.close_connection = True
+            problem = f"{error} is missing" if isinstance(error, KeyError) else error
+            exchange.reply(400, error_body(f"The request is malformed: {problem}.", "invalid_request_error"))
+
+    def _is_own(self, exchange: Exchange) -> bool:
+        """A client that is told of a proxy may send even its model calls through it."""
+        return exchange.command != "CONNECT" and address(exchange.path) == address(self.url)
+
+    def _route(self, exchange: Exchange, session: Session) -> None:
+        data, parts = exchange.body(), urlsplit(exchange.path)
+        match exchange.command, parts.path.removeprefix("/v1").strip("/"):
+            case "POST", "chat/completions" | "responses" as route:
+                body = json.loads(data)
+                if not isinstance(body, dict):
+                    raise ValueError("its body is not a JSON object")
+                call = Call(exchange, session, self._upstream, self._serving(session, body.get("model")))
+                (call.respond if route == "responses" else call.chat)(body)
+            case "GET", "describe":
+                model = self._serving(session, parse_qs(parts.query).get("model", [""])[0])
+                try:
+                    exchange.reply(200, asdict(self._models.describe(model)))
+                except OptimizerError as error:
+                    session.fail(error)
+                    raise
+            case "GET", "models":
+                entry = {"id": self._serving(session, None), "object": "model", "created": 0, "owned_by": ""}
+                exchange.reply(200, {"object": "list", "data": [entry]})
+            case "POST", "finish":
+                session.grading = True
+                steps = [{**vars(s), "usage": s.usage and vars(s.usage)} for s in list(session.steps)]
+                exchange.reply(200, {"steps": steps, "usage": vars(session.usage)})
+            case _:
+                problem = (
+                    f"The gateway has no {exchange.command} {parts.path}: it serves chat completions and "
+                    "responses. For another API, give its own client the host and key with "
+                    "`access = Access(hosts=[...], env=[...])`."
+                )
+                exchange.reply(404, error_body(problem, "not_found"))
+
+    def _serving(self, session: Session, asked: str | None) -> str:
+        if session.grading and self._judge_model:
+            return self._judge_model
+        return self._routing.serving(asked)
+
+
+def _token(exchange: Exchange, proxied: bool) -> str:
+    header = exchange.headers.get("Proxy-Authorization" if proxied else "Authorization", "")
+    scheme, _, value = header.partition(" ")
+    if scheme.lower() == "basic":
+        return base64.b64decode(value).decode().rpartition(":")[2]
+    return value.strip()
+
+
+def _refuse(exchange: Exchange, proxied: bool) -> None:
+    exchange.body()
+    problem = "This is not the token of a running rollout. Let the client take its key from OPENAI_API_KEY."
+    challenge = {"Proxy-Authenticate": 'Basic realm="gateway"'} if proxied else {}
+    exchange.reply(407 if proxied else 401, error_body(problem, "invalid_api_key"), challenge)

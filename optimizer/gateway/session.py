@@ -1,0 +1,98 @@
+"""What the gateway knows of one rollout."""
+
+import contextlib
+import hashlib
+import json
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from optimizer.core.errors import LostRollout, OptimizerError
+from optimizer.core.values import Door, Step, Usage
+from optimizer.models import Attempts
+from optimizer.models.chunks import Json
+
+GAVE_UP = "The program gave up on a model call while its endpoint was failing."
+
+
+class Session:
+    def __init__(self, door: Door, seed: int) -> None:
+        self.door = door
+        self.steps: list[Step] = []
+        """The model calls of `main`, in the order they started."""
+        self.usage = Usage()
+        """All calls, the metric's included."""
+        self.denials: list[str] = []
+        """For each host that the proxy refused, a sentence that says how to allow it."""
+        self.grading = False
+        self.ended = threading.Event()
+        self.conversations: dict[str, list[Json]] = {}
+        """The messages that led to each response, for `previous_response_id`."""
+        self.tunnels: set[socket.socket] = set()
+        self._seed = seed
+        self._seen: Counter[bytes] = Counter()
+        self._failure: OptimizerError | None = None
+        self._in_flight: dict[int, Attempts] = {}
+        self._waited = self._waiting_since = 0.0
+        self._lock = threading.Lock()
+
+    @property
+    def failure(self) -> OptimizerError | None:
+        """Why this rollout's outcome must not be scored, even if the program swallowed the error."""
+        with self._lock:
+            retrying = any(attempts.failed for attempts in self._in_flight.values())
+            return self._failure or (LostRollout(GAVE_UP) if retrying else None)
+
+    def fail(self, error: OptimizerError) -> None:
+        with self._lock:
+            if not self.ended.is_set() and (self._failure is None or isinstance(self._failure, LostRollout)):
+                self._failure = error
+
+    def waiting(self) -> float:
+        """Seconds so far with a model call in flight."""
+        with self._lock:
+            return self._waited + (time.monotonic() - self._waiting_since if self._in_flight else 0)
+
+    def seed_for(self, path: str, body: Json) -> int:
+        """The same for the same call on every replay, whatever order parallel calls arrive in."""
+        call = json.dumps([self._seed, path, body["messages"]], sort_keys=True).encode()
+        digest = hashlib.sha256(call).digest()
+        with self._lock:
+            self._seen[digest] += 1
+            digest += b"%d" % self._seen[digest]
+        return int.from_bytes(hashlib.sha256(digest).digest()[:4]) >> 1
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[Attempts]:
+        attempts = Attempts(self.ended)
+        with self._lock:
+            if not self._in_flight:
+                self._waiting_since = time.monotonic()
+            self._in_flight[id(attempts)] = attempts
+        try:
+            yield attempts
+        finally:
+            with self._lock:
+                del self._in_flight[id(attempts)]
+                if not self._in_flight:
+                    self._waited += time.monotonic() - self._waiting_since
+
+    def count(self, usage: Usage) -> None:
+        with self._lock:
+            self.usage += usage
+
+    def record(self, step: Step) -> None:
+        with self._lock:
+            if not self.grading:
+                self.steps.append(step)
+                self.steps.sort(key=lambda each: each.started)
+
+    def end(self, failure: OptimizerError | None = None) -> None:
+        if failure := failure or self.failure:
+            self.fail(failure)
+        self.ended.set()
+        for tunnel in list(self.tunnels):
+            with contextlib.suppress(OSError):
+                tunnel.shutdown(socket.SHUT_RDWR)
