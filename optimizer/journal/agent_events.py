@@ -48,6 +48,8 @@ class Ended(Event, tag="call_ended"):
     stored: Any = None
     """The result or the exception with its types, where `output` alone would not bring it back."""
     usage: Usage | None = None
+    model: str = ""
+    """The model that served a model call, which --model may have put in place of the one asked for."""
 
     @property
     def key(self) -> str:
@@ -156,7 +158,7 @@ def as_step(begun: Begun, ended: Ended | None) -> Step | None:
     step = replace(step, output=ended.output, error=ended.error, ended=ended.ended, usage=ended.usage)
     match ended.output:
         case {"choices": [{"message": message}, *_]} if begun.kind == "model":
-            return replace(step, name=str(ended.output.get("model") or step.name), output=message)
+            return replace(step, name=ended.model or step.name, output=message)
     return step
 
 
