@@ -11,26 +11,30 @@ if TYPE_CHECKING:
     from optimizer.core.marker import optimize
     from optimizer.core.values import Access, Rollout, Score, Step, Task, Usage
     from optimizer.harness.calls import parallel, step
-    from optimizer.harness.conversation import Conversation
+    from optimizer.harness.conversation import BadReply, Conversation
+    from optimizer.harness.guards import LimitReached
+    from optimizer.harness.history import ToolCall
     from optimizer.harness.interrupts import Rejected, Request, approve, handle, interrupt, reject
     from optimizer.harness.loop import allm, llm
-    from optimizer.harness.tool import ToolError, tool
+    from optimizer.harness.tool import Tool, ToolError, tool
 
 _HOMES = {
     "core.errors": ("OptimizerError", "UsageError"),
     "core.marker": ("optimize",),
     "core.values": ("Access", "Rollout", "Score", "Step", "Task", "Usage"),
     "harness.calls": ("parallel", "step"),
-    "harness.conversation": ("Conversation",),
+    "harness.conversation": ("BadReply", "Conversation"),
+    "harness.guards": ("LimitReached",),
+    "harness.history": ("ToolCall",),
     "harness.interrupts": ("Rejected", "Request", "approve", "handle", "interrupt", "reject"),
     "harness.loop": ("allm", "llm"),
-    "harness.tool": ("ToolError", "tool"),
+    "harness.tool": ("Tool", "ToolError", "tool"),
 }
 
 __all__ = [
-    "Access", "Conversation", "OptimizerError", "Rejected", "Request", "Rollout", "Score", "Step", "Task",
-    "ToolError", "Usage", "UsageError", "allm", "approve", "handle", "interrupt", "llm", "optimize",
-    "parallel", "reject", "step", "tool",
+    "Access", "BadReply", "Conversation", "LimitReached", "OptimizerError", "Rejected", "Request", "Rollout",
+    "Score", "Step", "Task", "Tool", "ToolCall", "ToolError", "Usage", "UsageError", "allm", "approve",
+    "handle", "interrupt", "llm", "optimize", "parallel", "reject", "step", "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

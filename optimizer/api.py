@@ -24,8 +24,8 @@ from optimizer.runs.evaluation import Evaluation
 from optimizer.targets import read_program
 
 __all__ = [
-    "AgentResult", "Answer", "Evaluation", "Result", "answer", "apply", "diff", "evaluate", "execute", "report",
-    "resume", "run", "runs", "show", "sync", "targets",
+    "AgentResult", "Answer", "Evaluation", "Result", "answer", "apply", "diff", "evaluate", "execute",
+    "report", "resume", "run", "runs", "show", "sync", "targets",
 ]  # fmt: skip
 
 Location = str | Path

@@ -1,4 +1,4 @@
-"""The gepa library's engine: parents from the Pareto front, and merges of lines that changed different targets."""
+"""The gepa library's engine: parents from the Pareto front, and merges of their best targets."""
 
 import random
 from collections.abc import Sequence

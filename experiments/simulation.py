@@ -1,0 +1,115 @@
+"""The real search, journal and verdict, with arithmetic in place of sandboxes and models.
+
+A task belongs to one of several kinds. A failure's feedback names the rule for its kind, and the simulated
+reflector reads the rules out of its prompt, as a model would have to.
+"""
+
+import random
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from optimizer.core.options import Options
+from optimizer.core.values import Outcome, Target, Task, Usage, Values
+from optimizer.journal.events import Result, Started
+from optimizer.journal.home import Home
+from optimizer.journal.store import Journal
+from optimizer.models import ModelInfo
+from optimizer.search.bench import Reply
+from optimizer.search.budget import Budget
+from optimizer.search.engine import Problem, optimize
+from optimizer.search.plan import plan
+
+Rate = Callable[[Values, Task], float]
+PROMPT = Target("prompt", "text", "Answer.", "simulated.py", 1)
+KINDS = 10
+
+
+def tasks(train: int, val: int = 0, test: int = 0) -> list[Task]:
+    """With only `train` given, they are left for the search to split."""
+    splits: list[Any] = ["train" if val or test else None] * train + ["val"] * val + ["test"] * test
+    return [
+        Task(f"question {at}", id=f"t{at}", split=split, metadata={"kind": at % KINDS})
+        for at, split in enumerate(splits)
+    ]
+
+
+def rules(values: Values) -> set[str]:
+    return set(re.findall(r"(?:rule|myth)-\d+", " ".join(map(str, values.values()))))
+
+
+def additive(values: Values, task: Task) -> float:
+    """Each rule solves its kind of task, and nothing does harm."""
+    return float(f"rule-{task.metadata['kind']}" in rules(values))
+
+
+def noisy(values: Values, task: Task) -> float:
+    """A rule lifts its kind from 35% to 90%, and every myth costs all kinds 12 points."""
+    known = rules(values)
+    rate = 0.9 if f"rule-{task.metadata['kind']}" in known else 0.35
+    return max(0.0, rate - 0.12 * sum(each.startswith("myth") for each in known))
+
+
+def reflect(prompt: str, rng: random.Random, *, errors: float, learns: int) -> str:
+    """Add rules that the feedback names; each is a myth instead with probability `errors`."""
+    current = re.search(r"<current_value>\n(.*?)\n</current_value>", prompt, re.DOTALL)
+    text = current[1] if current else ""
+    new = [each for each in dict.fromkeys(re.findall(r"Needs (rule-\d+)", prompt)) if each not in text]
+    added = [f"myth-{rng.randrange(10**6)}" if rng.random() < errors else each for each in new[:learns]]
+    return f"<new_value>{' '.join([text, *added] if added else [text, f'Note {rng.randrange(10**6)}.'])}</new_value>"
+
+
+@dataclass
+class Simulated:
+    rate: Rate
+    errors: float = 0.0
+    learns: int = 1
+    rollouts: int = 0
+    prompts: list[str] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def rollout(self, values: Values, task: Task, seed: int) -> tuple[Outcome, Usage]:
+        with self._lock:
+            self.rollouts += 1
+        # Two candidates share no luck, which is the hard case for a paired comparison.
+        passed = random.Random(f"{sorted(values.items())}{seed}").random() < self.rate(values, task)
+        feedback = "" if passed else f"Needs rule-{task.metadata['kind']}."
+        return Outcome(float(passed), feedback, f"answer {task.metadata['kind']}"), Usage(1, 10, 2)
+
+    def reflect(self, request: dict[str, Any]) -> Reply:
+        self.prompts.append(prompt := request["messages"][0]["content"])
+        text = reflect(prompt, random.Random(request["seed"]), errors=self.errors, learns=self.learns)
+        return Reply(text, "stop", Usage(1, 100, 20))
+
+    def cancel(self) -> None:
+        """Nothing is ever in flight for long."""
+
+
+def simulate(
+    world: Simulated,
+    tasks: Sequence[Task],
+    targets: Sequence[Target] = (PROMPT,),
+    *,
+    racing: bool = True,
+    journal: Journal | None = None,
+    **options: Any,
+) -> Result:
+    """One optimization. Given a journal that holds part of a run, this resumes it."""
+    chosen = Options(**options)
+    if journal is None:
+        with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), targets, chosen) as fresh:
+            return simulate(world, tasks, targets, racing=racing, journal=fresh, **options)
+    shape, cap = plan(tasks, chosen.max_rollouts, seed=chosen.seed, repeats=chosen.repeats, local=False)
+    problem = Problem(
+        targets, tasks, "Answer well.", shape, chosen, ModelInfo("simulated", False, 32_000), racing
+    )
+    budget = Budget(cap, shape.reserved, workers=chosen.workers or 1)
+    return optimize(problem, world, journal, budget, threading.Event())
+
+
+def new_journal(home: Home, targets: Sequence[Target], options: Options) -> Journal:
+    start = Started("simulated", "optimization", "simulated.py", asdict(options), targets=tuple(targets))
+    return home.create(start, {})
