@@ -90,6 +90,11 @@ class Child:
                 self._leash.send(b"k")
             self._read_leash()
 
+    def nudge(self) -> None:
+        """Send the child SIGUSR2."""
+        with suppress(OSError):
+            self._leash.send(b"n")
+
     def end(self, patience: float = 30) -> None:
         if self.status is None:
             with suppress(OSError):
@@ -212,7 +217,7 @@ class ForkServer(Spawner):
             path.insert(0, sys.path[0])
         with far, open(f"{self.home}/log", "wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, self.home, str(far.fileno()), *dict.fromkeys(path)],
+                [sys.executable, "-u", "-c", _START, self.home, str(far.fileno()), *dict.fromkeys(path)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -52,6 +52,9 @@ class OwnHost:
         server.enforced()
         return server
 
+    def alive(self) -> bool:
+        return self._server is None or self._server.alive()
+
     def recall(self, key: str) -> Any:
         return self._memory.get(key)
 

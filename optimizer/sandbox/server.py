@@ -122,7 +122,9 @@ class Server:
         # The sender may be a sandbox, so no mistake of its own may stop or stall the server.
         with suppress(OSError, ValueError, TypeError, LookupError):
             leash = socket.socket(fileno=os.dup(fds[0]))
-            order = wire.take(bytearray(leash.recv(1 << 18, socket.MSG_DONTWAIT))) or {}
+            length = leash.recv(4, socket.MSG_DONTWAIT)
+            body = leash.recv(min(int.from_bytes(length, "big"), 1 << 20), socket.MSG_DONTWAIT)
+            order = wire.take(bytearray(length + body)) or {}
             layers = (*scope, _policy(order["policy"]))
             if kind == b"s":
                 self._watch(leash.fileno(), partial(self._request, leash, layers))
@@ -193,9 +195,12 @@ class Server:
             self._forget(supervisor.listener)
 
     def _pull(self, tree: _Tree, events: int) -> None:
-        """A byte on the leash ends the child's own children; its closing ends the child too."""
+        """A byte on the leash nudges the child or ends its children; the leash's closing ends them all."""
         with suppress(OSError):
-            if tree.leash.recv(1, socket.MSG_DONTWAIT):
+            if (wish := tree.leash.recv(1, socket.MSG_DONTWAIT)) == b"n":
+                os.kill(tree.pid, signal.SIGUSR2)
+                return
+            if wish:
                 processes.kill_below(tree.pid)
                 tree.leash.send(wire.encode({"swept": True}), socket.MSG_DONTWAIT)
                 return

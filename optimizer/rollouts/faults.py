@@ -1,0 +1,125 @@
+"""Turn an exception in a program into feedback: the place, the cause, and any declaration that mends it."""
+
+import linecache
+import os
+import re
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from traceback import walk_tb
+from types import FrameType
+
+from optimizer.sandbox.policy import MEMORY, inside, is_private
+
+_LONGEST = 500
+
+
+@dataclass(frozen=True)
+class Scene:
+    """`stage` is the staged copy of the program's folder `root`. `own` are the rollout's folders."""
+
+    stage: str
+    root: str
+    own: tuple[str, ...]
+    sandbox: bool
+
+    def explain(self, error: BaseException) -> tuple[str, bool]:
+        """The feedback, and whether a declaration would mend the error."""
+        if isinstance(error, SyntaxError) and error.filename and inside(error.filename, [self.stage]):
+            return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}", False
+        text = _said(error)
+        if isinstance(error, MemoryError) and not text:
+            text = f"a rollout's process may hold {MEMORY >> 20} MB"
+        elif isinstance(error, SystemExit):
+            text = f"it called exit({text}) instead of returning"
+        if len(text) > _LONGEST:
+            text = f"{text[: _LONGEST - 150]} ... {text[-145:]}"
+        place = self.place(list(walk_tb(error.__traceback__)))
+        feedback = f"{place}{type(error).__name__}{': ' if text else ''}{text}"
+        mends = map(self._mend, _chain(error)) if self.sandbox else ()
+        if mend := next(filter(None, mends), None):
+            return (
+                feedback
+                if mend in feedback
+                else f"{feedback}\nThe sandbox denied this. To allow it, add {mend}.",
+                True,
+            )
+        return feedback, False
+
+    def place(self, frames: list[tuple[FrameType, int]]) -> str:
+        """The innermost line of the program's own, given frames from the outermost in."""
+        ours = [
+            (frame.f_code, line) for frame, line in frames if inside(frame.f_code.co_filename, [self.stage])
+        ]
+        if not ours:
+            return ""
+        code, line = ours[-1]
+        source = linecache.getline(code.co_filename, line or 0).strip()
+        return f"{code.co_filename}:{line} in {code.co_name}" + (
+            f" (`{source}`): " if 0 < len(source) < 90 else ": "
+        )
+
+    def _mend(self, error: BaseException) -> str | None:
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+        if found := re.search(r"access = Access\(\w+=\[.*?\]\)", _said(error)):
+            return found[0]
+        if isinstance(error, KeyError) and frames and frames[-1].f_locals.get("self") is os.environ:
+            return _declare("env", error.args[0])
+        if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
+            return self._folder(error, os.path.abspath(error.filename), frames)
+        if isinstance(error, socket.gaierror | PermissionError):
+            for frame in reversed(frames):
+                if frame.f_globals.get("__name__") == "socket" and (host := frame.f_locals.get("host")):
+                    name = host.decode() if isinstance(host, bytes) else host
+                    return _declare("hosts", name) + ", and use a client that obeys HTTPS_PROXY"
+        return None
+
+    def _folder(self, error: OSError, path: str, frames: list[FrameType]) -> str | None:
+        mirror = self.stage.removesuffix(self.root)
+        if isinstance(error, FileNotFoundError) and inside(path, [mirror]):
+            path = path.removeprefix(mirror)
+        elif not isinstance(error, PermissionError) or inside(path, [*self.own, mirror]):
+            return None
+        # Declared folders are read-only, so no declaration mends a write, or a file that is always secret.
+        if not os.path.exists(path) or any(map(is_private, path.split("/"))) or _writes(frames):
+            return None
+        if inside(path, ["/proc", "/dev", "/sys"]):
+            return None
+        folder = path if os.path.isdir(path) or os.path.dirname(path) == self.root else os.path.dirname(path)
+        return _declare(
+            "folders", os.path.relpath(folder, self.root) if inside(folder, [self.root]) else folder
+        )
+
+
+def _writes(frames: list[FrameType]) -> bool:
+    if not frames:
+        return False
+    code = frames[-1].f_code
+    line = linecache.getline(code.co_filename, frames[-1].f_lineno or 0)
+    mode = frames[-1].f_locals.get("mode") if code.co_name == "open" else None
+    changing = (
+        r"""["'][wax]b?\+?["']|["']rb?\+["']|chmod|chown|utime|unlink|remove|rename|mkdir|rmdir|truncate"""
+    )
+    return bool(re.search(changing, f"{line} {mode!r}"))
+
+
+def _declare(kind: str, name: str) -> str:
+    return f'access = Access({kind}=["{name}"])'
+
+
+def _said(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that led to it."""
+    found = [error]
+    for each in found:
+        yield each
+        causes = [each.__cause__ or each.__context__, *getattr(each, "exceptions", ())]
+        found += [one for one in causes if isinstance(one, BaseException) and one not in found][
+            : 20 - len(found)
+        ]
