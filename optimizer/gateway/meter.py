@@ -99,7 +99,7 @@ class Meter:
     def _wait_for_room(
         self, habits: _Habits, reading: float, per_token: float, wanted: int, stop: threading.Event
     ) -> int:
-        """Calls in flight mostly cost far less than they reserved, so a call waits for them before failing."""
+        """Calls in flight mostly cost far less than they reserved, so a call waits for them first."""
         while not stop.is_set():
             limit = math.inf if self.limit is None else self.limit
             free = limit - self.spent - sum(self._reserved) - reading - habits.surcharge

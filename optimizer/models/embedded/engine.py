@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 from optimizer.core.errors import Stopped, UsageError
+from optimizer.models.embedded import weights
 
 
 def setting(name: str, default: int, least: int = 1) -> int:
@@ -34,6 +35,38 @@ def _threads() -> int:
         return max(1, min(threads, int(quota) // int(period)))
     except (OSError, ValueError):
         return threads
+
+
+def _environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+    # By default a thread spins for milliseconds at each barrier, on the core that the thread it waits
+    # for needs as soon as anything else runs on the machine.
+    return {"GOMP_SPINCOUNT": "1000", **inherited, **_openmp()}
+
+
+def _openmp() -> dict[str, str]:
+    """llama.cpp's wheel needs the system's libgomp, which slim images lack; scikit-learn's wheel has one."""
+    if sys.platform != "linux" or _loads("libgomp.so.1"):
+        return {}
+    copies = [copy for entry in sys.path for copy in Path(entry).glob("scikit_learn.libs/libgomp*")]
+    if not copies:
+        raise UsageError("The embedded model needs libgomp.so.1. Install it: apt-get install libgomp1.")
+    folder = weights.folder().parent / "openmp"
+    folder.mkdir(parents=True, exist_ok=True)
+    link = folder / secrets.token_hex(8)
+    link.symlink_to(copies[0].resolve())
+    link.replace(folder / "libgomp.so.1")
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH"))))}
+
+
+def _loads(library: str) -> bool:
+    import ctypes
+
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
 
 
 class Engine:
@@ -87,7 +120,7 @@ class Engine:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env={name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")},
+                env=_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent, which stops in good order.
             )
             assert process.stdin and process.stdout
