@@ -1,0 +1,46 @@
+"""Serves MLflow's dashboard on the store in use."""
+
+import os
+import socket
+from contextlib import suppress
+
+from optimizer.core.errors import UsageError
+from optimizer.journal.home import Home
+from optimizer.tracking.cursor import is_server, tracking_uri, without_passwords
+
+
+def ui(home: Home, port: int = 5000) -> None:
+    """Serve on loopback until interrupted. Port 0 takes any free one."""
+    uri = tracking_uri(home)
+    if is_server(uri):
+        print(f"MLFLOW_TRACKING_URI names a server, which has the dashboard: {without_passwords(uri)}")
+        return
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise UsageError(f"Cannot serve on port {port}: {reason}. Choose another with --port.") from error
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    import uvicorn
+
+    from optimizer.tracking.store import artifact_root, connect
+
+    with listener:
+        try:
+            connect(home).search_experiments(max_results=1)
+        except Exception as error:
+            raise UsageError(without_passwords(f"Cannot open MLflow's store at {uri}: {error}")) from error
+        # `mlflow ui` passes these to four workers and a job runner; one process is enough to look at runs.
+        os.environ.update(
+            _MLFLOW_SERVER_FILE_STORE=uri,
+            _MLFLOW_SERVER_REGISTRY_STORE=os.environ.get("MLFLOW_REGISTRY_URI") or uri,
+            _MLFLOW_SERVER_ARTIFACT_ROOT=artifact_root(home).as_uri(),
+            _MLFLOW_SGI_NAME="uvicorn",
+            MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+        )
+        from mlflow.server.fastapi_app import app
+
+        print(f"MLflow dashboard: http://127.0.0.1:{listener.getsockname()[1]} (Ctrl-C stops it)", flush=True)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])

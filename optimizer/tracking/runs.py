@@ -1,0 +1,72 @@
+"""One MLflow run, with its writes gathered so that each pass over the journal sends them together."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from optimizer.tracking.traces import as_text, storable
+
+
+def safe_name(name: str) -> str:
+    """A name that can be an MLflow key and a file's name."""
+    return re.sub(r"[^\w.-]|^\.|(?<=\.)\.", "_", name)[:200]
+
+
+class Run:
+    def __init__(self, client: Any, found: Any) -> None:
+        self.id: str = found.info.run_id
+        self.status: str = found.info.status
+        self.tags: dict[str, str] = dict(found.data.tags)
+        self.deleted: bool = found.info.lifecycle_stage != "active"
+        self._client, self._artifact_uri = client, found.info.artifact_uri
+        self._metrics: list[Any] = []
+        self._params: list[Any] = []
+        self._tags: dict[str, str] = {}
+        self._files: dict[str, str] = {}
+        self._ended: tuple[str, float] | None = None
+
+    def measure(self, values: Mapping[str, float | None], at: float, step: int = 0) -> None:
+        # MLflow drops a repeat of a point only if its time is equal too, so `at` comes from the journal.
+        self._metrics += [Metric(k, v, int(at * 1000), step) for k, v in values.items() if v is not None]
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        named = {safe_name(key): as_text(value, 6000) for key, value in values.items() if value is not None}
+        self._params += [Param(key, value) for key, value in named.items()]
+
+    def tag(self, values: Mapping[str, Any]) -> None:
+        texts = {key: as_text(value, 5000) for key, value in values.items() if value is not None}
+        self._tags |= {key: text for key, text in texts.items() if self.tags.get(key) != text}
+        self.tags |= texts
+
+    def attach(self, name: str, text: str) -> None:
+        self._files[name] = text
+
+    def set_status(self, status: str, at: float) -> None:
+        if status != self.status:
+            self.status, self._ended = status, (status, at)
+
+    def flush(self) -> None:
+        if not self.deleted:
+            self._send()
+        self._metrics, self._params, self._tags, self._files, self._ended = [], [], {}, {}, None
+
+    def _send(self) -> None:
+        if self._metrics or self._params or self._tags:
+            tags = [RunTag(key, value) for key, value in self._tags.items()]
+            self._client.log_batch(self.id, self._metrics, self._params, tags, synchronous=True)
+        if self._files:
+            repository = get_artifact_repository(self._artifact_uri, tracking_uri=self._client.tracking_uri)
+            with tempfile.TemporaryDirectory() as folder:
+                for name, text in self._files.items():
+                    path = Path(folder, name)
+                    path.parent.mkdir(exist_ok=True)
+                    path.write_bytes(storable(text).encode())
+                repository.log_artifacts(folder)
+        if self._ended:
+            status, at = self._ended
+            self._client.set_terminated(self.id, status, int(at * 1000))

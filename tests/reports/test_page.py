@@ -1,0 +1,107 @@
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from optimizer.journal import events
+from optimizer.journal.home import Home
+from optimizer.reports import html
+from optimizer.reports.changes import by_words
+from optimizer.reports.charts import tree
+from tests.reports import journals
+
+
+class Page(HTMLParser):
+    def __init__(self, journal):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(html(journal).encode().decode())
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_tells_the_whole_run_and_loads_nothing():
+    page = Page(journals.finished(Home()))
+    for text in (
+        "Improved",
+        "95% interval: +12.5 to +67.5 points, from 2 tasks",
+        "Use one word.",
+        "Tasks fixed: 1",
+        "Capital of fixed?",
+        "Tasks broken: 1",
+        "Got Lyon.",
+        "#2 · 100",
+        "The text is empty.",
+        "$0.0100",
+        "landlock",
+    ):
+        assert text in page.text
+    assert page.tags.count("svg") == 3
+    assert not {"script", "link", "img"} & set(page.tags)
+    assert all(value.startswith("#") for name, value in page.attributes if name in ("href", "src"))
+
+
+@pytest.mark.parametrize(
+    ("verdict", "said", "unsaid"),
+    [
+        ("unconfirmed", "apply first --force", "Improved"),
+        ("no_gain", "baseline stays the winner", "optimize apply"),
+    ],
+)
+def test_a_weak_result_is_not_dressed_up(verdict, said, unsaid):
+    text = Page(journals.finished(Home(), verdict=verdict)).text
+    assert said in text and "−12.5" in text and unsaid not in text
+
+
+def test_model_and_user_text_stays_text():
+    markup = '</pre></title><script>alert(1)</script><img src=x onerror="y">{{ 7 * 7 }}'
+    winner = journals.WINNER | {"system": markup + "\ud800"}
+    journal = journals.begin(Home(), goal=markup, program="/project/<img>.py")
+    journals.search(journal, winner)
+    journal.append(events.Reflected(1, 0, markup, "", "", events.Usage(), refusal=markup))
+    journals.conclude(journal, winner=winner, text=markup)
+    page = Page(journal)
+    assert not {"script", "img"} & set(page.tags)
+    assert page.text.count(markup) >= 6
+
+
+def test_an_unfinished_run_has_a_page_at_every_stage():
+    journal = journals.begin(Home())
+    assert "Not tested yet" in Page(journal).text
+    journals.search(journal)
+    text = Page(journal).text
+    assert "Not tested yet" in text and "Use one word." in text and "95%" not in text
+
+
+def test_a_large_run_shows_its_best_candidates_and_counts_the_rest():
+    journal = journals.begin(Home())
+    for id in range(1, 500):
+        journal.append(events.Proposed(id, journals.BASELINE | {"system": f"Rule {id}."}, (id // 2,)))
+        journal.append(events.Validated(id, id / 500, 2, 4 * id, best=True))
+    page = Page(journal)
+    assert "Rule 499." in page.text and "weaker ones are not shown" in page.text
+    assert page.tags.count("details") < 80
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), max_size=30))
+def test_in_the_tree_no_two_candidates_overlap_and_parents_lie_left(picks):
+    candidates = {0: events.Proposed(0, {})}
+    for id, pair in enumerate(picks, 1):
+        candidates[id] = events.Proposed(id, {}, tuple({each % id for each in pair}))
+    places = tree(candidates).places
+    assert len(set(places.values())) == len(candidates)
+    assert all(places[parent][0] < places[id][0] for id in candidates for parent in candidates[id].parents)
+
+
+@given(st.text("ab \n"), st.text("ab \n"))
+def test_a_diff_holds_the_new_text_and_every_old_word(old, new):
+    runs = by_words(old, new)
+    assert "".join(text for mark, text in runs if mark != "del") == new
+    assert " ".join(text for mark, text in runs if mark != "ins").split() == old.split()
