@@ -61,7 +61,10 @@ class Endpoint:
     def respond(self, body: Json) -> Json:
         """One call to the Responses API."""
         with self._faults():
-            response = self._post("/responses", body)
+            try:
+                response = self._post("/responses", body)
+            except openai.NotFoundError as error:
+                raise Fault(404, f"this request needs its Responses API: {error.message}") from None
             reply = _json(response.content)
             if not isinstance(reply, dict) or reply.get("error") or not isinstance(reply.get("output"), list):
                 raise Fault.read(200, reply, response.headers)
