@@ -26,7 +26,6 @@ T = TypeVar("T")
 MAX_STEPS = 20
 MAX_OUTPUT = 30_000
 _REPAIRS = 2
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|too long|too many tokens|maximum context", re.I)
 _AIDS = {
     "grammar": r"grammar",
     "response_format": r"response_format|json_schema|schema",
@@ -161,7 +160,7 @@ class Conversation:
                 "Your reply was cut off by the length limit (max_tokens) before its answer was complete."
             )
             with suppress(ValueError):
-                if shape:
+                if shape and not text[-1:].isdigit():  # Only a number can be cut short and still be JSON.
                     return shape.load(replies.DECODER.decode(text.strip()))
             raise Mismatch(f"{problem} Write less.")
         if shape is None:
@@ -215,11 +214,12 @@ class Conversation:
             try:
                 return endpoint.complete(model, body, on_text and partial(_tell, on_text))
             except OptimizerError as error:
-                if not endpoint.is_refusal(error) or not self._give_way(str(error), body, visible.history):
+                code = endpoint.refusal(error)
+                if code is None or not self._give_way(code, str(error), body, visible.history):
                     raise
 
-    def _give_way(self, refusal: str, body: Json, sent: Sequence[Entry]) -> bool:
-        if _OVERFLOW.search(refusal):
+    def _give_way(self, code: str, refusal: str, body: Json, sent: Sequence[Entry]) -> bool:
+        if code == "context_length_exceeded":
             self._room = sum(map(size, sent)) // 2
             return len(fit(sent, self._room)) < len(sent)
         if "tools" in body and re.search(r"support tool|tools.{0,20}not supported|auto-tool-choice", refusal):

@@ -55,11 +55,11 @@ def complete(model: Model, body: Json, on_text: Callable[[str], object] | None =
     return completion
 
 
-def is_refusal(error: Exception) -> bool:
-    """Whether the endpoint refused a request for what it holds."""
+def refusal(error: Exception) -> str | None:
+    """The error's code, if the endpoint refused a request for what it holds."""
     from optimizer.models import BadRequest
 
-    return isinstance(error, BadRequest)
+    return error.code if isinstance(error, BadRequest) else None
 
 
 def _serving(requested: str | None) -> str:
@@ -95,10 +95,11 @@ def _failure(status: int, text: str) -> OptimizerError:
     from optimizer.models import BadRequest
 
     try:
-        text = json.loads(text)["error"]["message"]
+        error = json.loads(text)["error"]
+        text, code = error["message"], error.get("code") or ""
     except (ValueError, KeyError, TypeError):
-        text = f"The gateway answered {status}: {text[:300]}"
-    return BadRequest(text) if status == 400 else OptimizerError(text)
+        text, code = f"The gateway answered {status}: {text[:300]}", ""
+    return BadRequest(text, code) if status == 400 else OptimizerError(text)
 
 
 def _events(response: HTTPResponse) -> Iterator[Json]:

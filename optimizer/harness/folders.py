@@ -37,4 +37,4 @@ def is_read_only(root: Path, name: str, patterns: str | Iterable[str]) -> bool:
     """By pattern or by mode. The mode is read because root may write to anything."""
     if any(map(PurePosixPath(name).match, [patterns] if isinstance(patterns, str) else patterns)):
         return True
-    return (root / name).exists() and not (root / name).stat().st_mode & 0o222
+    return os.path.exists(root / name) and not (root / name).stat().st_mode & 0o222

@@ -4,17 +4,21 @@ They are worked out from the history that the model can still see, so a file who
 can be read again, and must be before it is written.
 """
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from optimizer.harness.folders import UNCHANGED, file_names, is_read_only
-from optimizer.harness.history import Entry, Prompt, Result, ToolCall
+from optimizer.harness.history import Prompt, Result, ToolCall
+from optimizer.harness.protocols import Ask
 from optimizer.harness.tool import Tool
 
 _MOST_LISTED = 40
 _MOST_CHOICES = 500
+_FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w-]+/)*[\w-]{2,}\.[a-z][a-z0-9]{0,4}(?![\w(/])")
 _TESTS = ("test_*.py", "*_test.py", "conftest.py")
 
 
@@ -23,7 +27,6 @@ class Offer:
     tool: Tool[Any]
     paths: Sequence[str] | None = None
     """The only values that `path` may take, if it is limited."""
-    new: bool = False
     longest: int = 0
     """The size of the largest file that this action may have to write out."""
 
@@ -81,7 +84,8 @@ class _Memory:
                 self.tried = [(call, result)]
                 self.fresh.discard(path)
             if each.role == "write":
-                self.unchecked.add(path)
+                if not call.creates:
+                    self.unchecked.add(path)
                 if not result.failed:
                     self.seen[path] = True
                     self.fresh.add(path)
@@ -95,10 +99,12 @@ class _Memory:
             self.spent.add(each.name)
 
 
-def offers(tools: Mapping[str, Tool[Any]], history: Sequence[Entry], folders: Folders) -> list[Offer]:
+def offers(tools: Mapping[str, Tool[Any]], ask: Ask, folders: Folders) -> list[Offer]:
     memory = _Memory()
-    for entry in history:
+    named = _FILE_NAME.findall(ask.system)
+    for entry in ask.history:
         if isinstance(entry, Prompt):
+            named += _FILE_NAME.findall(entry.text)
             memory = _Memory(seen=memory.seen)
         else:
             for call, result in zip(entry.calls, entry.results, strict=True):
@@ -108,7 +114,7 @@ def offers(tools: Mapping[str, Tool[Any]], history: Sequence[Entry], folders: Fo
         if each.name in memory.spent:
             continue
         if each.role in ("read", "write", "edit"):
-            found += _file_offers(each, memory, folders)
+            found += _file_offers(each, memory, folders, named)
         else:
             found.append(Offer(each))
     return found
@@ -118,23 +124,25 @@ def folder(each: Tool[Any]) -> Path:
     return Path(each.locked.get("dir", "."))
 
 
-def _file_offers(each: Tool[Any], memory: _Memory, folders: Folders) -> list[Offer]:
+def _file_offers(each: Tool[Any], memory: _Memory, folders: Folders, named: list[str]) -> list[Offer]:
+    """`named` are the file names in the prompts: the only new ones that need not be made by `touch` first."""
     root = folder(each)
-    names = [str(each.locked["path"])] if "path" in each.locked else file_names(root, _MOST_CHOICES + 1)
-    too_many = len(names) > _MOST_CHOICES
+    if "path" in each.locked:
+        names = named = [str(each.locked["path"])]
+    else:
+        names = file_names(root, _MOST_CHOICES + 1)
     if each.role == "read":
         unread = [name for name in names if root / name not in memory.fresh]
-        return [Offer(each, None if too_many else unread)] if unread else []
+        return [Offer(each, None if len(names) > _MOST_CHOICES else unread)] if unread else []
+    if each.role == "write" and not names:
+        return [Offer(each)]
+    # "walk.py" in a prompt means src/walk.py if there is one.
+    taken = {Path(name).name for name in names if os.path.exists(root / name)}
+    new = [name for name in named if name not in taken and not os.path.exists(root / name)]
     if folders.has("read", each):
-        whole = each.role == "write"
-        seen = [
-            path
-            for path, entire in memory.seen.items()
-            if path.is_relative_to(root) and (entire or not whole)
-        ]
-        unborn = [name for name in names if not (root / name).exists()]
-        names = [name for path in seen if (name := path.relative_to(root).as_posix()) in names or too_many]
-        names += unborn
+        seen = (path for path, whole in memory.seen.items() if whole or each.role == "edit")
+        names = [path.relative_to(root).as_posix() for path in seen if path.is_relative_to(root)]
+    names = list(dict.fromkeys(names + new if each.role == "write" else names))
     names = [name for name in names if folders.writable(each, name) and root / name not in memory.unchecked]
-    longest = max(((root / name).stat().st_size for name in names if (root / name).is_file()), default=0)
+    longest = max((os.path.getsize(root / name) for name in names if os.path.isfile(root / name)), default=0)
     return [Offer(each, names, longest=min(longest, 12_000))] if names else []

@@ -35,6 +35,7 @@ _REPLY_TOKENS = 640
 _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
 _BLOCK = re.compile(r"[ \t]*\n(?:\w+:\n)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
+_ANY_PATH = r'"\"" [^"\\\n]{1,200} "\""'
 _FORM = 'Reply with a "Thought:" line, then an "Action:" line such as tool(name="value").'
 
 
@@ -44,9 +45,9 @@ class SmallProtocol:
         self._folders = Folders(tools)
         self._done = self._free_name("done")
         self._creators = {
-            self._free_name("create" if name == "write" else f"{name}_new"): each
+            self._free_name("touch" if name == "write" else f"touch_{name}"): each
             for name, each in tools.items()
-            if each.role == "write" and not each.locked.keys() & {"path", "overwrite"}
+            if each.role == "write" and not each.locked.keys() & {"path", "content", "overwrite"}
         }
         self._listing: str | None = None
 
@@ -60,7 +61,7 @@ class SmallProtocol:
         messages = [dict(each) for each in body["messages"]]
         if self._listing:
             messages[1]["content"] += f"\n\n{self._listing}"
-        offered = [] if ask.closing else offers(self._tools, ask.history, self._folders)
+        offered = [] if ask.closing else offers(self._tools, ask, self._folders)
         rewritten = max((each.longest for each in offered), default=0)
         defaults = {
             "temperature": _TEMPERATURE,
@@ -97,7 +98,9 @@ class SmallProtocol:
     def _call(
         self, name: str, arguments: dict[str, Any], written: str, position: int
     ) -> tuple[ToolCall, int]:
-        each = self._tools.get(name) or self._creators.get(name)
+        if name in self._creators:
+            return ToolCall(self._creators[name].name, {**arguments, "content": ""}, creates=True), position
+        each = self._tools.get(name)
         if each is None:
             raise ValueError(f'There is no tool named "{name}". The tools are: {", ".join(self._tools)}.')
         for key in _blocks(each):
@@ -107,13 +110,13 @@ class SmallProtocol:
                     raise ValueError(f"{name} needs its {key} in a ``` block on the next line.")
                 arguments[key] = block[2] if each.role == "write" else block[2].removesuffix("\n")
                 position = block.end()
-        return ToolCall(each.name, arguments, creates=name in self._creators), position
+        return ToolCall(name, arguments), position
 
     def _guide(self, returns: Schema | None) -> str:
         lines = ["Tools:"]
         for name, each in self._tools.items():
             lines.append(_usage(name, each, each.description))
-        lines += [_usage(name, each, "Add a new file.") for name, each in self._creators.items()]
+        lines += [f"{name}(path): Make a new, empty file." for name in self._creators]
         answer = "answer" if returns is None else f"answer: {type_name(returns, returns)}"
         lines.append(f"{self._done}({answer}): Finish, with your answer for the user.")
         lines += ["", "Reply in this form:", "Thought: one short sentence", 'Action: tool(name="value")']
@@ -122,27 +125,27 @@ class SmallProtocol:
         return "\n".join(lines)
 
     def _grammar(self, offered: list[Offer], ask: Ask) -> str:
-        returns, creators = ask.returns, () if ask.closing else self._creators.values()
+        returns = ask.returns
         grammar = Grammar()
         # A block ends at the first line that starts with its fence; four backticks can hold three.
         line = grammar.rule(r'("`"{0,2} [^`\n] [^\n]* | "`"{0,2}) "\n"')
         inner = grammar.rule(r'"```" ([^`\n] [^\n]*)? "\n"')
         language = r'[a-z0-9+]{0,12} "\n"'
         block = grammar.rule(f'"```" {language} {line}* "```" | "````" {language} ({line} | {inner})* "````"')
-        creator = {each.name: name for name, each in self._creators.items()}
         alone, together = [], []
-        for offer in [*offered, *(Offer(each, new=True) for each in creators)]:
+        for offer in offered:
             each, schema = offer.tool, offer.tool.signature.schema
             parts = [
                 (f"{literal(key + '=')} {_value(grammar, offer, key)}", key in schema["required"])
                 for key in _inline(each)
             ]
-            name = creator[each.name] if offer.new else each.name
-            action = f'{literal(name + "(")} {fields(parts)} ")"'
+            action = f'{literal(each.name + "(")} {fields(parts)} ")"'
             for key in _blocks(each):
                 label = f"\n{key}:\n" if len(_blocks(each)) > 1 else "\n"
                 action += f" {literal(label)} {block}"
             (alone if each.role else together).append(grammar.rule(action))
+        if not ask.closing:
+            alone += [f'{literal(name + "(path=")} {_ANY_PATH} ")"' for name in self._creators]
         answer = grammar.value({"type": "string"} if returns is None else returns, returns or {})
         alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
         if together:
@@ -176,7 +179,7 @@ def _value(grammar: Grammar, offer: Offer, key: str) -> str:
     if key == "path" and offer.paths is not None:
         return one_of(offer.paths)
     if key == "path" and offer.tool.role:
-        return r'"\"" [^"\\\n]{1,200} "\""'
+        return _ANY_PATH
     schema = offer.tool.signature.schema
     return grammar.value(schema["properties"][key], schema)
 

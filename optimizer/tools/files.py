@@ -42,7 +42,7 @@ def write(
     interrupt("write", f"Write {place.name}", {"path": place.name, "dir": str(dir), "content": content})
     if os.path.exists(place.path):
         if not overwrite:
-            raise ToolError(f"{place.name} exists already. Read it, then write it.")
+            raise ToolError(f"{place.name} exists already.")
         with suppress(ToolError):
             if _load(place) == content:
                 return f"{UNCHANGED}: {place.name} already has exactly this text."

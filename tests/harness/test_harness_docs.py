@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+from optimizer.testing import call
+
+PAGE = Path(__file__).parents[2] / "docs/harness.md"
+
+
+def test_the_examples_run(scripted, capsys):
+    def script(body):
+        last = body["messages"][-1]
+        if last["role"] == "tool" or "tools" not in body:
+            return last["content"] if last["role"] == "tool" else "3"
+        return call("greet", name="Ada") if "Ada" in last["content"] else call("stock", item="tea")
+
+    scripted(script)
+    for example in re.findall(r"```python\n(from optimizer.*?)```", PAGE.read_text(), re.DOTALL):
+        exec(example, {})
+    assert capsys.readouterr().out.splitlines() == ["greet {'name': 'Ada'}", "Hello, Ada!", "3 5 2", "3"]
