@@ -2,6 +2,7 @@
 
 import ast
 import math
+import textwrap
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,7 +116,7 @@ def _value(module: Module, node: ast.expr) -> Any:
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
-        shown = ast.unparse(node)
+        shown = textwrap.shorten(ast.unparse(node), 60, placeholder="...")
         mend = 'Mark the text where it is written: optimize("...").'
         if isinstance(node, ast.Call) and (last_name(node.func) in ("format", "strip", "dedent", "cleandoc")):
             mend = f'Mark only the text, and call {last_name(node.func)}() on the result of optimize("...").'
@@ -123,7 +124,7 @@ def _value(module: Module, node: ast.expr) -> Any:
             mend = "Write it as one string or f-string, or mark each part."
         raise module.error(
             node,
-            f"optimize() needs a literal, and {shown[:57] + '...' if shown[60:] else shown} is not one. {mend}",
+            f"optimize() needs a literal, and {shown} is not one. {mend}",
         ) from None
 
 
@@ -175,7 +176,7 @@ def _number(module: Module, call: ast.Call, target: Target, low: Any, high: Any)
     if not low <= value <= high:
         raise module.error(
             call,
-            f"the starting value {value} is outside low={low}, high={high}. Widen the bounds, or start inside.",
+            f"the starting value {value} is outside low={low}, high={high}. Widen the bounds.",
         )
     whole = all(isinstance(each, int) for each in (value, low, high))
     return replace(target, kind="int" if whole else "float", low=low, high=high)

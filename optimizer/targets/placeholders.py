@@ -80,7 +80,7 @@ def _protect_sign(text: str, tokens: re.Pattern[str], sign: str) -> tuple[str, l
 
 
 def _protect_braces(text: str, kept: tuple[str, ...]) -> tuple[str, list[str]]:
-    """A reflector may double its literal braces or not, so each closing brace is read as its opening one was."""
+    """A reflector may double its braces or not, so a closing brace is read as its opening one was."""
     known = [re.escape(each) for each in sorted(kept, key=len, reverse=True)]
     tokens = re.compile("|".join([*known, r"\{\{", _FORMAT.pattern, "[{}]"]))
     out, fields, opened, at = [], [], [], 0

@@ -8,10 +8,12 @@ from pathlib import Path
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Access
 from optimizer.targets.imports import Local, Project
-from optimizer.targets.markers import Marked, read_marker
-from optimizer.targets.modules import Definition, Module, position
-from optimizer.targets.source import Source
-from optimizer.targets.uses import Uses
+from optimizer.targets.markers import Marked, name_of, read_marker, read_options
+from optimizer.targets.modules import Definition, Function, Module, position
+from optimizer.targets.predictors import Expression, Walk
+from optimizer.targets.signatures import read_module
+from optimizer.targets.source import DspyModule, Source
+from optimizer.targets.uses import Uses, receivers
 
 
 def read_program(path: Path) -> Source:
@@ -21,8 +23,7 @@ def read_program(path: Path) -> Source:
     if not path.is_file():
         raise UsageError(f"{path}: no such file. Name a Python program, or make one with `optimize init`.")
     project = Project(path.resolve())
-    uses = Uses(project)
-    marked = _unique([each for module in project.modules for each in _marked(uses, module)])
+    marked, dspy_modules = _read(project)
     return Source(
         root=project.root,
         entry=project.entry.file,
@@ -31,23 +32,66 @@ def read_program(path: Path) -> Source:
         access=_access(project),
         imports=frozenset(project.third_party),
         has_main=project.entry.binding("main") is not None or isinstance(project.top_level("main"), Local),
+        dspy_modules=tuple(dspy_modules),
         sites={each.target.name: each.site for each in marked},
         unread=frozenset(each.target.name for each in marked if each.unread),
     )
 
 
-def _marked(uses: Uses, module: Module) -> Iterator[Marked]:
-    project = uses.project
-    for node in sorted(
-        (each for each in module.nodes if isinstance(each, ast.Call | Definition)), key=position
-    ):
-        if isinstance(node, ast.Call) and project.is_ours(module, node.func, "optimize"):
-            found = read_marker(uses, module, node)
-            if module is not project.entry and not any(each.arg == "name" for each in node.keywords):
-                found = replace(
-                    found, target=replace(found.target, name=f"{module.name}.{found.target.name}")
-                )
-            yield found
+def _markers(project: Project) -> Iterator[tuple[Module, ast.expr]]:
+    """Each call of the marker, and each bare use of it as a decorator."""
+    for module in project.modules:
+        calls = [each for each in module.nodes if isinstance(each, ast.Call)]
+        found: list[ast.expr] = [each for each in calls if project.is_ours(module, each.func, "optimize")]
+        for owner in (each for each in module.nodes if isinstance(each, Definition)):
+            found += [each for each in owner.decorator_list if project.is_ours(module, each, "optimize")]
+        yield from ((module, each) for each in sorted(found, key=position))
+
+
+def _read(project: Project) -> tuple[list[Marked], list[DspyModule]]:
+    uses, walk = Uses(project), Walk(project)
+    marked: list[Marked] = []
+    dspy_modules = []
+    for module, marker in _markers(project):
+        home = "" if module is project.entry else module.name
+        named = any(each.arg == "name" for each in getattr(marker, "keywords", ()))
+        prefix = f"{home}." if home and not named else ""
+        if found := _dspy_module(walk, module, marker):
+            value, name, expression = found
+            dspy_modules.append(DspyModule(prefix + name, home, expression, module.place(marker)))
+            for each in read_module(walk, value, prefix + name):
+                if not any((m.target.file, m.site) == (each.target.file, each.site) for m in marked):
+                    marked.append(each)
+        elif isinstance(marker, ast.Call):
+            each = read_marker(uses, module, marker)
+            marked.append(replace(each, target=replace(each.target, name=prefix + each.target.name)))
+    return _unique(marked), dspy_modules
+
+
+def _dspy_module(walk: Walk, module: Module, marker: ast.expr) -> tuple[Expression, str, str] | None:
+    """What a marker on a DSPy module marks, its name, and an expression for it. None for other markers."""
+    owner = module.parent[marker]
+    if isinstance(owner, Definition) and marker in owner.decorator_list:
+        if isinstance(marker, ast.Call) or not walk.is_module(Expression(module, owner)):
+            raise module.error(
+                marker,
+                "as a decorator, write a bare @optimize on a subclass of dspy.Module. For a tool's "
+                'description, write tool(function, description=optimize("...")).',
+            )
+        return Expression(module, owner), owner.name, owner.name
+    if not isinstance(marker, ast.Call) or len(marker.args) != 1:
+        return None
+    value = walk.value(Expression(module, marker.args[0]))
+    built = walk.value(value.at(value.node.func)) if isinstance(value.node, ast.Call) else value
+    wraps = isinstance(value.node, ast.Call) and (isinstance(built.node, Function) or walk.dspy_name(built))
+    if not (walk.is_module(built) or (wraps and walk.predictors(value))):
+        return None
+    options = read_options(walk.project, module, marker)
+    if extra := options.keys() - {"name"}:
+        raise module.error(marker, f"{min(extra)}= does not apply to a DSPy module. Remove it.")
+    variables = receivers(module, marker) if module.scopes(marker) == [module.tree] else []
+    expression = ast.unparse(variables[0] if variables else marker.args[0])
+    return value, options.get("name") or name_of(module, marker)[0], expression
 
 
 def _unique(marked: list[Marked]) -> list[Marked]:

@@ -37,7 +37,7 @@ def read_proposal(
     max_length: int,
     answers: Sequence[Task] = (),
 ) -> Checked:
-    """Read `<new_value>..</new_value>`, or any number of `<edit><old>..</old><new>..</new></edit>`, and check it."""
+    """Read a `<new_value>` block, or any number of `<edit><old>..</old><new>..</new></edit>`, and check."""
     try:
         text = _proposed(current, reply, cut_off=finish_reason in ("length", "content_filter"))
     except _Refused as refused:
@@ -63,6 +63,8 @@ def check_text(
         text = text.strip()
     text, fields = placeholders.protect(target, text)
     refusal = _placeholder_fault(target, current, fields)
+    if not refusal and _breaks_second_filling(target, current, text):
+        refusal = "The program fills this text twice, so it can hold no new braces: write it without them."
     if not refusal and text.strip() == current.strip():
         refusal = "The new text is the same as the current one: change something that the feedback points to."
     if not refusal and len(text) > max(max_length, len(current)):
@@ -88,6 +90,15 @@ def _placeholder_fault(target: Target, current: str, fields: list[str]) -> str |
             f"The program fills placeholders by position: write exactly {' '.join(ordered)}, in that order."
         )
     return None
+
+
+def _breaks_second_filling(target: Target, current: str, text: str) -> bool:
+    """An f-string that is then given to `str.format` has placeholders with doubled braces."""
+    if not target.template or not any(each.startswith("{{") for each in target.placeholders):
+        return False
+    known = "|".join(map(re.escape, target.placeholders))
+    old, new = (set(re.findall(r"[{}]+", re.sub(known, "", each))) for each in (current, text))
+    return not new <= old
 
 
 def _proposed(current: str, reply: str, *, cut_off: bool) -> str:

@@ -43,7 +43,7 @@ def apply(path: Path, baseline: Values, values: Values) -> list[Path]:
 
 
 def _write(source: Source, patch: dict[str, bytes]) -> None:
-    """All or nothing. New and old contents are both on disk before the first rename, so undoing needs no space."""
+    """All or nothing. Old and new are both on disk before the first rename, so undoing needs no space."""
     real = {file: (source.root / file).resolve() for file in patch}
     undo: list[tuple[Path, Path]] = []
     with contextlib.ExitStack() as stack:
@@ -63,7 +63,8 @@ def _write(source: Source, patch: dict[str, bytes]) -> None:
                 os.replace(old_copy, path)
             if isinstance(error, OSError):
                 raise OptimizerError(
-                    f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). Nothing was changed."
+                    f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). "
+                    "Nothing was changed."
                 ) from None
             raise
 

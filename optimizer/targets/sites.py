@@ -89,8 +89,8 @@ class Site:
 
     def _docstring(self, value: str) -> str:
         first, *rest = _settled(value).split("\n")
-        quote = self.quote[0] * 3 if rest or not self.after.endswith(")") else self.quote
-        if rest and all(line.startswith(" ") for line in rest if line):
+        quote = self.quote[0] * 3 if rest else self.quote
+        if rest and all(line[0].isspace() for line in rest if line):
             first, rest = "", [first, *rest]  # Or cleandoc would take their indentation for the margin.
         body = "\n".join([first, *(self.indent + line if line else "" for line in rest)])
         return quote + self._escaped(body, quote) + quote

@@ -12,6 +12,16 @@ from optimizer.targets.sites import Edit, Site
 
 
 @dataclass(frozen=True)
+class DspyModule:
+    """A marked DSPy module: `expression` gives it or its class, in `module` ("" for the program itself)."""
+
+    name: str
+    module: str
+    expression: str
+    place: str
+
+
+@dataclass(frozen=True)
 class Source:
     root: Path
     entry: str
@@ -22,17 +32,20 @@ class Source:
     imports: frozenset[str]
     """The third-party packages that those files import."""
     has_main: bool
-    has_dspy: bool = False
-    """Whether a DSPy module is marked."""
+    dspy_modules: tuple[DspyModule, ...] = ()
     sites: Mapping[str, Site] = field(default_factory=dict, repr=False)
     unread: frozenset[str] = frozenset()
+
+    @property
+    def has_dspy(self) -> bool:
+        return bool(self.dspy_modules)
 
     @property
     def baseline(self) -> Values:
         return {target.name: target.value for target in self.targets}
 
     def patch(self, values: Values) -> dict[str, bytes]:
-        """The files that change when targets take these values. Targets that are not named stay as they are."""
+        """The files that change when targets take these values. Other targets stay as they are."""
         if unknown := values.keys() - self.sites.keys():
             raise UsageError(f'{self.entry} has no target "{min(unknown)}". It has: {", ".join(self.sites)}.')
         edits: dict[str, set[Edit]] = defaultdict(set)
@@ -49,7 +62,7 @@ class Source:
         return patched
 
     def diff(self, values: Values, prefix: str = "") -> str:
-        """The same change as a patch for `git apply`. `prefix` is the path of `root` from where it is applied."""
+        """The change as a patch for `git apply`. `prefix` leads from where it is applied to `root`."""
         folder = f"{prefix.rstrip('/')}/" if prefix not in ("", ".") else ""
         return "".join(
             file_diff(folder + file, self.files[file], new) for file, new in self.patch(values).items()

@@ -100,7 +100,7 @@ class Uses:
         return found
 
     def _onward(self, module: Module, node: ast.expr) -> list[tuple[Module, ast.expr]]:
-        """The expressions that next hold this value: reads of its variable, or of the parameter it is given to."""
+        """What next holds this value: reads of its variable, or of the parameter that it is given to."""
         found = [each for name in receivers(module, node) for each in self.readers(module, name)]
         parent = module.parent[node]
         call = module.parent[parent] if isinstance(parent, ast.keyword) else parent

@@ -45,14 +45,16 @@ class Columns:
             for name in names:
                 if (field := self.field(name)) in found:
                     raise UsageError(
-                        f'{place}: both "{found[field]}" and "{name}" could be the {field} column. Rename one.'
+                        f'{place}: both "{found[field]}" and "{name}" match "{field}". Rename one.'
                     )
                 if field:
                     found[field] = name
-            if need_input and "input" not in found and ("files" not in found or self._chosen["input"]):
-                raise self.missing(place, "input", names)
-            if self._chosen["expected"] and "expected" not in found:
-                raise self.missing(place, "expected", names)
+            # Once one record has had the right names, a later one that lacks them is itself at fault.
+            if need_input and not self._matched:
+                if "input" not in found and ("files" not in found or self._chosen["input"]):
+                    raise self.missing(place, "input", names)
+                if self._chosen["expected"] and "expected" not in found:
+                    raise self.missing(place, "expected", names)
             self._matched[names] = found
         return self._matched[names]
 
