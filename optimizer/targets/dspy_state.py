@@ -38,7 +38,7 @@ def _instance(program: ModuleType, marked: DspyModule) -> Any:
         return found
     except (NameError, TypeError) as error:
         raise UsageError(
-            f'{marked.place}: "{marked.name}" cannot be built outside main ({error}), so its DSPy state is not '
+            f'{marked.place}: "{marked.name}" cannot be built outside main ({error}), so its state is not '
             "saved. Build it at the top level of the file."
         ) from None
 

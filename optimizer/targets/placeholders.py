@@ -83,7 +83,8 @@ def _protect_braces(text: str, kept: tuple[str, ...]) -> tuple[str, list[str]]:
     """A reflector may double its braces or not, so a closing brace is read as its opening one was."""
     known = [re.escape(each) for each in sorted(kept, key=len, reverse=True)]
     tokens = re.compile("|".join([*known, r"\{\{", _FORMAT.pattern, "[{}]"]))
-    out, fields, opened, at = [], [], [], 0
+    opened: list[str] = []
+    out, fields, at = [], [], 0
     while match := tokens.search(text, at):
         token, end = match[0], match.end()
         out.append(text[at : match.start()])

@@ -9,7 +9,8 @@ from optimizer.targets.modules import Function, Module
 from optimizer.targets.uses import key_of, receivers
 
 _PREDICTORS = (
-    "Predict", "ChainOfThought", "ReAct", "ReActV2", "ProgramOfThought", "CodeAct", "MultiChainComparison", "RLM",
+    "Predict", "ChainOfThought", "ReAct", "ReActV2", "ProgramOfThought", "CodeAct", "RLM",
+    "MultiChainComparison",
 )  # fmt: skip
 
 

@@ -123,9 +123,7 @@ def _access(project: Project) -> Access:
     if not (isinstance(call, ast.Call) and project.is_ours(module, call.func, "Access")):
         calls = (each for each in module.nodes if isinstance(each, ast.Call))
         if any(project.is_ours(module, each.func, "Access") for each in calls):
-            raise module.error(
-                found.node, f"access is read without running the program. Write it as {example}."
-            )
+            raise module.error(found.node, f"access is read without running the program. Write {example}.")
         return Access()  # The program's own variable of that name.
     names = [each.name for each in fields(Access)]
     if call.args or any(keyword.arg not in names for keyword in call.keywords):
@@ -139,7 +137,7 @@ def _access(project: Project) -> Access:
         if not isinstance(items, list | tuple) or not all(isinstance(each, str) and each for each in items):
             raise module.error(
                 keyword,
-                f"{keyword.arg}= is read without running the program, so it must be a literal list of strings, "
+                f"{keyword.arg}= is read without running the program. Write a literal list of strings, "
                 f"as in {example}.",
             )
         declared[str(keyword.arg)] = tuple(items)

@@ -67,7 +67,7 @@ def _instructions(walk: Walk, signature: Expression, use: Expression) -> Found |
     raise use.module.error(
         use.node,
         f"the signature {ast.unparse(use.node)[:60]} cannot be traced without running the program. "
-        'Name a dspy.Signature class of the program\'s own here, or write a string such as "question -> answer".',
+        'Name a dspy.Signature class of the program\'s own, or write a string such as "text -> label".',
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Files, Split, Task
+from optimizer.tasks.bounds import check_within
 from optimizer.tasks.hashes import forget_folders
 
 MAX_TASKS = 1_000_000
@@ -123,7 +124,8 @@ def _files(place: str, field: str, given: Any, base: Path, folders: dict[str | P
         return None
     if isinstance(given, str | Path):
         if given not in folders:
-            if not os.path.isdir(folder := base / given):
+            check_within(folder := base / given, place)
+            if not os.path.isdir(folder):
                 raise UsageError(
                     f"{place}: {field} names {str(folder)[:200]}, which is not a folder. "
                     "Give a folder's path, relative to the file that names it."

@@ -8,6 +8,7 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Files, Task
+from optimizer.tasks.bounds import check_within
 from optimizer.tasks.checks import Placed
 from optimizer.tasks.columns import Columns
 from optimizer.tasks.hashes import LITTER, contents
@@ -27,6 +28,7 @@ def read_folders(root: Path, columns: Columns) -> Iterator[Placed]:
             f"{root} holds no task folders. Give each task a folder inside it, or name a task file."
         )
     for folder in sorted(folders, key=_natural):
+        check_within(folder)
         yield str(folder), _task(folder.resolve(), folder.name, columns)
 
 
@@ -66,9 +68,10 @@ def _loose(folder: Path, hidden: Path | None) -> Files | None:
     files = {}
     for name, path in contents(folder):
         if name.partition("/")[0] not in _RESERVED and not (hidden and path.is_relative_to(hidden)):
+            check_within(path)
             try:
                 files[name] = path.read_bytes().decode()
-            except UnicodeDecodeError:
+            except (UnicodeDecodeError, IsADirectoryError):
                 raise UsageError(
                     f"{path} is not UTF-8 text. Move the agent's files into {folder / 'files'}."
                 ) from None

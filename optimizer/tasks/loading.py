@@ -5,6 +5,7 @@ from pathlib import Path
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
+from optimizer.tasks.bounds import check_within
 from optimizer.tasks.checks import Placed, finish
 from optimizer.tasks.columns import Columns
 from optimizer.tasks.delimited import read_delimited
@@ -36,6 +37,7 @@ def load_tasks(
 ) -> list[Task]:
     """The tasks of a JSONL, JSON, CSV, TSV or xlsx file, or of a folder of task folders."""
     columns = Columns(input_column, expected_column)
+    check_within(path)
     try:
         if not path.exists():
             raise UsageError(f"{path}: no such file or folder. Check the path of the tasks.")

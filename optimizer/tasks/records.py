@@ -60,7 +60,8 @@ def _only_object(path: Path, place: str, value: dict[str, Any], columns: Columns
             for number, each in enumerate(value[key], 1):
                 where = f'{path}, item {number} of "{key}"'
                 task = _task(where, each, columns)
-                yield where, replace(task, split=task.split or key) if len(lists) > 1 else task
+                split: Any = task.split or key  # Checked with every other task's.
+                yield where, replace(task, split=split) if len(lists) > 1 else task
         return
     yield place, _task(place, value, columns)
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
+from optimizer.tasks.bounds import check_within
 
 MAX_BYTES = 256 * 2**20
 _MARKS = (
@@ -29,6 +30,7 @@ def check_size(path: Path, size: int) -> None:
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line end as "\\n"."""
+    check_within(path)
     check_size(path, path.stat().st_size)
     text = _decoded(path, path.read_bytes())
     if "\0" in text:

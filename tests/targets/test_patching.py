@@ -25,7 +25,8 @@ PLAIN = [
 ]  # fmt: skip
 FORMATTED = [
     'f"a {q}"', "F'{q!r:>{w}} \\N{BULLET} {{'", 'rf"\\d{q}\\{w}"', '''f"""{d["k"]}\n{w:#x}"""''',
-    """f"{d['k']}" '{' f'{d["k"]}'""", 'f"{q = }"  # note\n "b"', 'f"""{(w\n+ 1)}"""', 'f"{w:\\t>4}"', 'f"none"',
+    """f"{d['k']}" '{' f'{d["k"]}'""", 'f"{q = }"  # note\n "b"', 'f"""{(w\n+ 1)}"""', 'f"{w:\\t>4}"',
+    'f"none"',
     """f'''{d[\"\"\"k\"\"\"]}''' f\"\"\"{d['''k''']}\"\"\"""",
 ]  # fmt: skip
 FILES = [
@@ -88,7 +89,8 @@ def test_an_f_string_keeps_its_fields_around_any_text(path, literal, texts, file
     source = read_program(path)
     shown = {
         "{q}": "Q", "{w}": "5", "{q!r:>{w}}": "  'Q'", "{d['k']}": "K", '{d["k"]}': "K", "{w:#x}": "0x5",
-        "{q = }": "q = 'Q'", "{(w\n+ 1)}": "6", "{w:\\t>4}": "\t\t\t5", '{d["""k"""]}': "K", "{d['''k''']}": "K",
+        "{q = }": "q = 'Q'", "{(w\n+ 1)}": "6", "{w:\\t>4}": "\t\t\t5", '{d["""k"""]}': "K",
+        "{d['''k''']}": "K",
     }  # fmt: skip
     pairs = list(zip(texts, [*reversed(source.targets[0].placeholders), ""], strict=False))
     value = "".join(text.replace("{", "{{").replace("}", "}}") + field for text, field in pairs)
@@ -216,6 +218,6 @@ def test_a_failed_write_leaves_every_file_as_it_was(two_files, tmp_path, monkeyp
 
     before = contents(tmp_path)
     monkeypatch.setattr(os, failing, second_fails)
-    with pytest.raises(OptimizerError, match="No space left.*Nothing was changed"):
+    with pytest.raises(OptimizerError, match=r"No space left.*Nothing was changed"):
         apply(*two_files)
     assert contents(tmp_path) == before

@@ -68,7 +68,8 @@ def test_local_imports_are_followed_wherever_they_stand(program):
         "import os, openai.types, prompts, pkg\ndef main(task):\n    from bare import late", files
     )
     assert source.baseline == {
-        "prompts.system": "s", "pkg.top": "t", "pkg.side.build.text": "b", "own": "n", "bare.late.x": "l",
+        "prompts.system": "s", "pkg.top": "t", "pkg.side.build.text": "b", "own": "n",
+        "bare.late.x": "l",
     }  # fmt: skip
     assert set(source.files) == {"program.py", *files} - {"unused.py"}
     assert source.imports == {"openai", "yaml"}
@@ -90,7 +91,7 @@ def test_names_and_roles_come_from_the_surroundings(program):
             def run(self):
                 client.responses.create(instructions=self.rules)
         def ask(system, text):
-            create(messages=[{"role": "system", "content": system}, {"role": "user", "content": optimize("8")}])
+            call(chat=[{"role": "system", "content": system}, {"role": "user", "content": optimize("8")}])
         def main(task):
             ask(a, "")
             llm(optimize("9"), system=optimize("10"))
@@ -198,10 +199,10 @@ def test_unreadable_programs_are_refused(program, tmp_path):
         read_program(tmp_path / "absent.py")
     with pytest.raises(UsageError, match="is a folder"):
         read_program(tmp_path)
-    with pytest.raises(UsageError, match="other.py, line 2: syntax error"):
+    with pytest.raises(UsageError, match=r"other.py, line 2: syntax error"):
         program("import other", {"other.py": "x = 1\ndef"})
     (tmp_path / "latin.py").write_bytes(b"a = 1\nb = 2\nx = '\xe9'\n")
-    with pytest.raises(UsageError, match="latin.py, line 3: .*UTF-8"):
+    with pytest.raises(UsageError, match=r"latin.py, line 3: .*UTF-8"):
         read_program(tmp_path / "latin.py")
 
 

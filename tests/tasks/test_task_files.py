@@ -159,7 +159,7 @@ def test_ambiguous_or_broken_files_are_refused_with_the_line(load, name, content
 
 
 def test_a_named_column_must_exist_and_so_must_the_file(load, tmp_path):
-    with pytest.raises(UsageError, match='no "gold" column .* --expected-column label'):
+    with pytest.raises(UsageError, match=r'no "gold" column .* --expected-column label'):
         load("t.csv", "input,label\na,b", expected_column="gold")
     with pytest.raises(UsageError, match="no such file"):
         load_tasks(tmp_path / "absent.csv")

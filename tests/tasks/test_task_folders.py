@@ -102,3 +102,21 @@ def test_duplicates_share_an_identity(tmp_path):
     assert identity(Task(files={"a.py": "2"})) != identity(Task(files={"a.py": "1"}))
     assert identity(Task(metadata={"n": 1})) != identity(Task(metadata={"n": 2}))
     assert len({identity(task) for task in settle([Task(), Task()], tmp_path)}) == 1
+
+
+def test_a_jobs_tasks_cannot_leave_its_folder(tmp_path, monkeypatch):
+    write(
+        tmp_path,
+        {"out/t.csv": "input\na", "job/t.csv": "files\n../out", "job/set/a/x.py": "", "job/ok/a/x.py": ""},
+    )
+    job = tmp_path / "job"
+    (job / "link").symlink_to(tmp_path / "out")
+    (job / "set/a/input.txt").symlink_to(tmp_path / "out/t.csv")
+    monkeypatch.setenv("OPTIMIZE_WITHIN", str(job))
+    for path in ("../out/t.csv", "../absent.csv", "link/t.csv", "t.csv", "set"):
+        with pytest.raises(UsageError, match="outside the job's files"):
+            load_tasks(job / path)
+    for task in (Task(files=".."), Task(hidden=tmp_path / "absent"), Task(files="link")):
+        with pytest.raises(UsageError, match="outside the job's files"):
+            settle([task], job)
+    assert load_tasks(job / "ok")[0].files == job / "ok/a"
