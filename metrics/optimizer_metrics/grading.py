@@ -1,4 +1,4 @@
-"""The folder in which an agent's work is graded: its own files, under the original tests and configuration."""
+"""The folder in which work is graded: the agent's own files, under the original tests and configuration."""
 
 import hashlib
 import os
@@ -15,8 +15,8 @@ from optimizer.sandbox import folders
 Tree = dict[str, tuple[bytes, bool]]
 """Each file's content, and whether it is executable, by its relative path."""
 
-_CONFIGURATION = """conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml pyproject.toml tox.ini setup.cfg
-    sitecustomize.py usercustomize.py *.pth *.dist-info *.egg-info"""
+_CONFIGURATION = """conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml pyproject.toml tox.ini
+    setup.cfg sitecustomize.py usercustomize.py *.pth *.dist-info *.egg-info"""
 _TESTS = "test_*.py *_test.py"
 _TEST_FOLDERS = {"test", "tests"}
 _LARGEST = 512 << 20
@@ -52,7 +52,7 @@ def digest(tree: Tree) -> str:
 def is_pytest_file(name: str) -> bool:
     """Whether this is a test, a test's data, or something that configures pytest or Python."""
     parts = PurePath(name).parts
-    patterns = (*_CONFIGURATION.split(), *_TESTS.split())
+    patterns = (*_CONFIGURATION.split(), "test_*.py")  # Code may be called t_test.py, unless it holds tests.
     return not _TEST_FOLDERS.isdisjoint(parts[:-1]) or any(
         fnmatch(p, each) for p in parts for each in patterns
     )

@@ -39,13 +39,12 @@ def _wanted(task: Task, timeout: float) -> list[str]:
     if run.problem and not wanted:
         unloaded = [name for name in tree if grading.is_test_module(name)]
     for name in unloaded:
-        if name in tree:
+        if name in tree and b"def test" in tree[name][0]:
             wanted += _written(name, tree[name][0])
     if not wanted:
-        raise UsageError(
-            f"pass_rate found no tests in the task's files or hidden files. {run.summary if run.tests or run.problem else ''}"
-            'Give the task a test_*.py, as in Task(files="folder").'
-        )
+        mend = 'Give the task a test_*.py, as in Task(files="folder").'
+        cause = run.summary if run.tests or run.problem else mend
+        raise UsageError(f"pass_rate found no tests in the task's files or hidden files. {cause}")
     memory.remember(key, wanted)
     return wanted
 
@@ -63,9 +62,10 @@ def _names(prefix: str, body: list[ast.stmt]) -> dict[str, None]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
             if not any("fixture" in ast.unparse(each).partition("(")[0] for each in node.decorator_list):
                 names[f"{prefix}::{node.name}"] = None
-        elif isinstance(node, ast.ClassDef):
-            if node.name.startswith("Test") or any("TestCase" in ast.unparse(each) for each in node.bases):
-                names |= _names(f"{prefix}::{node.name}", node.body)
+        elif isinstance(node, ast.ClassDef) and (
+            node.name.startswith("Test") or any("TestCase" in ast.unparse(each) for each in node.bases)
+        ):
+            names |= _names(f"{prefix}::{node.name}", node.body)
     return names
 
 

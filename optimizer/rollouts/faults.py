@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from traceback import walk_tb
 from types import FrameType
 
+from optimizer.core.values import Door
 from optimizer.sandbox.policy import MEMORY, inside, is_private
 
 _LONGEST = 500
+NO_DOOR = Door("http://127.0.0.1:0/v1", "no-model-calls-at-import")
+"""Lets a program build its client while it is inspected. Nothing can listen on port 0."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Scene:
             text = f"{text[: _LONGEST - 150]} ... {text[-145:]}"
         place = self.place(list(walk_tb(error.__traceback__)))
         feedback = f"{place}{type(error).__name__}{': ' if text else ''}{text}"
+        if os.environ.get("OPTIMIZE_GATEWAY_URL") == NO_DOOR.url and any(map(_peer, _chain(error))):
+            mend = "Move that into main, or under `if __name__ == '__main__':`."
+            return f"{place}the program calls a model or the network while it is imported. {mend}", False
         mends = map(self._mend, _chain(error)) if self.sandbox else ()
         if mend := next(filter(None, mends), None):
             return (
@@ -67,11 +73,8 @@ class Scene:
             return _declare("env", error.args[0])
         if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
             return self._folder(error, os.path.abspath(error.filename), frames)
-        if isinstance(error, socket.gaierror | PermissionError):
-            for frame in reversed(frames):
-                if frame.f_globals.get("__name__") == "socket" and (host := frame.f_locals.get("host")):
-                    name = host.decode() if isinstance(host, bytes) else host
-                    return _declare("hosts", name) + ", and use a client that obeys HTTPS_PROXY"
+        if isinstance(error, socket.gaierror | PermissionError) and (host := _peer(error)):
+            return _declare("hosts", host) + ", and use a client that obeys HTTPS_PROXY"
         return None
 
     def _folder(self, error: OSError, path: str, frames: list[FrameType]) -> str | None:
@@ -89,6 +92,14 @@ class Scene:
         return _declare(
             "folders", os.path.relpath(folder, self.root) if inside(folder, [self.root]) else folder
         )
+
+
+def _peer(error: BaseException) -> str | None:
+    """The host that the socket module was trying to reach."""
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") == "socket" and (host := frame.f_locals.get("host")):
+            return os.fsdecode(host)
+    return None
 
 
 def _writes(frames: list[FrameType]) -> bool:

@@ -206,7 +206,8 @@ def _scored(result: Any, where: str) -> dict[str, Any]:
         if hasattr(value, "__float__") and not math.isnan(value) and 0 <= float(value) <= 1:
             return {"score": float(value), "feedback": jsonable(str(feedback or ""))}
     raise _Unfit(
-        f"{where}: metric returned {repr(value)[:80]}. Return a number from 0 to 1, a bool, or Score(value, feedback)."
+        f"{where}: metric returned {repr(value)[:80]}. "
+        "Return a number from 0 to 1, a bool, or Score(value, feedback)."
     )
 
 

@@ -17,6 +17,7 @@ from optimizer.core.errors import LostRollout, Stopped, UsageError
 from optimizer.core.values import Door, Outcome, Task
 from optimizer.rollouts import libraries
 from optimizer.rollouts.data import jsonable, step_from
+from optimizer.rollouts.faults import NO_DOOR
 from optimizer.rollouts.stage import Stage
 from optimizer.rollouts.visit import Ended, Visit
 from optimizer.sandbox import folders
@@ -28,13 +29,11 @@ from optimizer.sandbox.policy import Policy
 from optimizer.targets import Source
 
 _FEEDBACK = 20_000
-_NO_DOOR = Door("http://127.0.0.1:9/v1", "no-model-calls-at-import")
-"""Lets a program build its client at import. The sandbox refuses a connection to it."""
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What a program's top level says. Folders in `tasks`, and `tasks_path`, are as the program wrote them."""
+    """What a program's top level says. Paths are as the program wrote them."""
 
     goal: str
     tasks: list[Task] | None
@@ -88,7 +87,7 @@ class Runner:
             os.close(self._stopper)
 
     def hide(self, paths: Sequence[Path]) -> None:
-        """Keep these from later rollouts, even where they lie in a declared folder or among a task's files."""
+        """Keep these from later rollouts, even in a declared folder or among a task's files."""
         self._stage.hide(paths)
 
     @property
@@ -132,7 +131,7 @@ class Runner:
                     visit.child.send(calls | self._answers(task, folder))
                     report |= visit.wait("metric", self._timeout)
             except Ended as end:
-                # The machine may have killed it, for want of memory. Only a second time is the program's fault.
+                # The machine may have killed it for want of memory. Only a repeat is the program's fault.
                 key = (repr(sorted(patch.items())), task.id, seed)
                 if end.killed and key not in self._killed:
                     self._killed.add(key)
@@ -140,7 +139,10 @@ class Runner:
                 feedback = str(end) if str(end).startswith("/") else f"{self._source.entry}: {end}"
                 report |= {"fault": "program" if calls is None else "metric", "feedback": feedback}
         self._check_host(report)
-        return _outcome(report, calls or _finish(door), places, visit.child.printed)
+        calls = calls or _finish(door)
+        if report.get("fault") == "program" and (denials := calls.get("denials")):
+            report |= {"fault": "denied", "feedback": f"{report.get('feedback')}\n{denials[-1]}"}
+        return _outcome(report, calls, places, visit.child.printed)
 
     def _check_host(self, report: dict[str, Any]) -> None:
         if report.get("fault") == "lost":
@@ -194,7 +196,7 @@ class Runner:
                 "modules": self._modules,
                 "dir": work,
                 "home": home,
-                "env": self._environment(door or _NO_DOOR),
+                "env": self._environment(door or NO_DOOR),
                 "toolchains": toolchains,
                 "sandbox": self._sandbox,
             }

@@ -65,7 +65,7 @@ class Child:
         self._flush()
 
     def receive(self, seconds: float) -> dict[str, Any] | None:
-        """The next message, or None once the child has ended. Raises TimeoutError, or ValueError on garbage."""
+        """The next message, or None once the child has ended. Raises TimeoutError or ValueError."""
         deadline = time.monotonic() + seconds
         while (message := wire.take(self._inbox)) is None and self.status is None:
             if (left := deadline - time.monotonic()) <= 0:
@@ -149,6 +149,9 @@ class Child:
 class Spawner:
     """One end of a fork server's control socket. Safe to share between threads."""
 
+    home: str | None = None
+    """A folder for temporary files that is removed even if this process is killed."""
+
     def __init__(self, control: socket.socket) -> None:
         self.control = control
 
@@ -188,6 +191,8 @@ class Spawner:
 
 class ForkServer(Spawner):
     """A fork server of this process's own. It warms in the background, and removes `home` when it ends."""
+
+    home: str
 
     def __init__(
         self,

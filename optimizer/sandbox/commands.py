@@ -19,7 +19,7 @@ from optimizer.sandbox.policy import Policy
 
 @dataclass(frozen=True)
 class Ran:
-    """`status` is negative if a signal ended the command. `output` is stdout and stderr, cut in the middle."""
+    """`status` is negative if a signal ended the command. Long `output` is cut in the middle."""
 
     status: int
     output: str
@@ -51,7 +51,7 @@ def sandboxed(job: str, dir: Path, order: dict[str, Any]) -> Iterator[tuple[Chil
     lender = host.current()
     spawner = lender.spawner()
     with (
-        folders.scratch() as home,
+        folders.scratch(spawner.home) as home,
         spawner.spawn(job, Policy(read=lender.toolchains, write=(folder, home))) as child,
     ):
         child.send(order | {"dir": folder, "home": home})

@@ -48,8 +48,8 @@ class Jail:
         self.supervised = _can_filter(supervised=True)
         if not self.supervised and not (abi >= 4 and _can_filter(supervised=False)):
             raise UsageError(
-                "No sandbox can start: this system refuses a seccomp filter with a supervisor, so the network "
-                f"would stay open. Use Linux 6.7 or later, outside any other sandbox. {_OTHERWISE}"
+                "No sandbox can start: this system refuses a seccomp filter with a supervisor, so the "
+                f"network would stay open. Use Linux 6.7 or later, outside any other sandbox. {_OTHERWISE}"
             )
         self._filters = [seccomp.program(abi, self.supervised, gateway) for gateway in (False, True)]
         watched = ("gateway-address", "processes") if self.supervised else ("gateway-port",)

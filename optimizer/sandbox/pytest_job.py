@@ -1,4 +1,4 @@
-"""pytest inside a sandbox. Importing this module runs pytest once on a trivial test, to warm a fork server."""
+"""pytest inside a sandbox. Importing this module runs pytest once, to warm a fork server."""
 
 import os
 import random
@@ -100,7 +100,7 @@ def _explain(error: BaseException) -> str:
         return f"{type(error).__name__}: {error.msg} ({error.filename}:{error.lineno})"
     lines = [" ".join(line.split()) for line in str(error).splitlines()]
     lines = [line for line in lines if line and not line.startswith(("Use -v", "Full diff", "?"))]
-    text = "; ".join(line.replace("+ where", "where", 1) for line in lines[:3]).replace("; where", ", where")
+    text = "; ".join(lines[:3]).replace("; + where", ", where").replace("; + and", " and")
     here = os.getcwd() + "/"
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.startswith(here)]
     if isinstance(error, AssertionError) and text:

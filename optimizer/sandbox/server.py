@@ -9,6 +9,7 @@ are killed. So nothing outlives a caller, however the caller ends.
 import gc
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -30,6 +31,8 @@ from optimizer.sandbox.supervisor import Supervisor, adopt_orphans
 
 _OURS = ("optimizer", "optimizer_metrics")
 _TICK = 1.0
+_PER_SCOPE = 64
+_OPEN_FILES = 10240
 
 
 class _Tree:
@@ -126,9 +129,9 @@ class Server:
             body = leash.recv(min(int.from_bytes(length, "big"), 1 << 20), socket.MSG_DONTWAIT)
             order = wire.take(bytearray(length + body)) or {}
             layers = (*scope, _policy(order["policy"]))
-            if kind == b"s":
+            if kind == b"s" and not scope:
                 self._watch(leash.fileno(), partial(self._request, leash, layers))
-            else:
+            elif not scope or sum(each.layers[0] is scope[0] for each in self._trees.values()) < _PER_SCOPE:
                 self._fork(self.load(order["job"]), layers, leash, fds[1], fds[2])
         for fd in fds:
             os.close(fd)
@@ -168,7 +171,7 @@ class Server:
             listener = self._jail.enter(layers) if self._jail else None
             socket.send_fds(parent, [b"y"], [] if listener is None else [listener])
             os.dup2(channel, 3, inheritable=False)
-            os.closerange(4, os.sysconf("SC_OPEN_MAX"))
+            os.closerange(4, _OPEN_FILES)
             gc.enable()
             job(socket.socket(fileno=3))
             status = 0
@@ -240,7 +243,10 @@ class Server:
 def main(home: str, fd: int) -> None:
     gc.disable()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    control = socket.socket(fileno=fd)
+    control = socket.socket(fileno=os.dup2(fd, 3))
+    os.closerange(4, fd + 1)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 <= most < _OPEN_FILES else _OPEN_FILES, most))
     with open(f"{home}/settings.json") as file:
         settings = json.load(file)
     try:

@@ -12,7 +12,7 @@ _NAMED, _MESSAGE = 5, 300
 
 
 class TestResult(NamedTuple):
-    """`outcome` is passed, failed, error, skipped, xfailed or "not run". A file that fails to load is an error."""
+    """`outcome` is passed, failed, error, skipped, xfailed or "not run"."""
 
     id: str
     outcome: str

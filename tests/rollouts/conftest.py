@@ -1,0 +1,48 @@
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from optimizer import Task
+from optimizer.gateway import Gateway
+from optimizer.models import Models
+from optimizer.rollouts import Runner
+from optimizer.targets import read_program
+from optimizer.testing import ScriptedServer
+
+
+class Bench:
+    """A program under a real runner and gateway. Only the model is scripted: it echoes the last message."""
+
+    def __init__(self, runner, gateway, root):
+        self.runner, self.gateway, self.root = runner, gateway, root
+
+    def run(self, task=None, *, patch=None, seed=1):
+        with self.gateway.session(seed) as session:
+            return self.runner.run(
+                patch or {}, task or Task(), session.door, seed=seed, goal="Win.", waiting=session.waiting
+            )
+
+
+@pytest.fixture(scope="session")
+def bench_for(tmp_path_factory):
+    @contextmanager
+    def bench_for(program, files=None, *, latency=0, secret=(), **options):
+        root = tmp_path_factory.mktemp("project")
+        for name, text in {"program.py": program, **(files or {})}.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        source = read_program(root / "program.py")
+        with ExitStack() as stack:
+            server = stack.enter_context(
+                ScriptedServer(lambda body: body["messages"][-1]["content"], latency=latency)
+            )
+            models = stack.enter_context(Models())
+            with pytest.MonkeyPatch.context() as patch:
+                for name, value in server.env.items():
+                    patch.setenv(name, value)
+                models.check("openai/scripted")
+            gateway = stack.enter_context(Gateway(models, model="openai/scripted", hosts=source.access.hosts))
+            runner = stack.enter_context(Runner(source, secret=[root / each for each in secret], **options))
+            yield Bench(runner, gateway, root)
+
+    return bench_for
