@@ -1,0 +1,61 @@
+"""What the metrics share: each can be used bare or given settings, and quotes values in one way."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, overload
+
+from optimizer import Rollout, Score, Task, UsageError
+
+P = ParamSpec("P")
+Metric = Callable[[Task, Rollout], Score]
+
+
+class Configurable(Generic[P]):
+    """Lets one name serve as `metric = numeric` and as `metric = numeric(tolerance=0.01)`."""
+
+    def __init__(self, fn: Callable[Concatenate[Task, Rollout, P], Score]) -> None:
+        self._fn: Callable[..., Score] = fn
+        functools.update_wrapper(self, fn)
+
+    @overload
+    def __call__(self, task: Task, rollout: Rollout, /, *args: P.args, **kwargs: P.kwargs) -> Score: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Metric: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Score | Metric:
+        if (args and isinstance(args[0], Task)) or "task" in kwargs:
+            return self._fn(*args, **kwargs)
+        signature = inspect.signature(self._fn)
+        try:
+            signature.bind(None, None, *args, **kwargs)
+        except TypeError as error:
+            settings = ", ".join(list(signature.parameters)[2:]) or "none"
+            raise UsageError(f"{self._fn.__name__}(): {error}. Its settings: {settings}.") from None
+
+        def configured(task: Task, rollout: Rollout) -> Score:
+            return self._fn(task, rollout, *args, **kwargs)
+
+        configured.__name__ = self._fn.__name__
+        return configured
+
+
+def plain(value: Any) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else value
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(plain(value), ensure_ascii=False, default=str)
+
+
+def clipped(text: str, limit: int) -> str:
+    """Cut in the middle: a reply tends to give its answer first or last."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+
+
+def quoted(value: Any) -> str:
+    if isinstance(value, str):
+        return json.dumps(clipped(value, 200), ensure_ascii=False)
+    return "null" if value is None else clipped(as_text(value), 200)
