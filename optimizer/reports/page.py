@@ -67,7 +67,7 @@ def render(journal: Journal) -> str:
         start=start,
         program=Path(start.program).name,
         result=summary,
-        headline=_headline(summary),
+        headline=headline(summary),
         leader=leader,
         interval=summary.gain and charts.interval(summary.gain),
         curve=charts.curve(list(scores.values())),
@@ -85,7 +85,8 @@ def render(journal: Journal) -> str:
     return page.encode("utf-8", "replace").decode().replace("\0", "\ufffd")
 
 
-def _headline(result: Result) -> tuple[str, str]:
+def headline(result: Result) -> tuple[str, str]:
+    """The verdict in a word or two, and what it means in a sentence."""
     if result.gain is None and result.status != "finished":
         return "Not tested yet", f"This run is {result.status}. Its scores so far come from the search alone."
     if result.verdict == "improved":

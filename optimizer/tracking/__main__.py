@@ -1,5 +1,6 @@
 """The process that copies one journal to MLflow: `follow` tails it, and `sync` makes one pass."""
 
+import gc
 import os
 import signal
 import sys
@@ -57,6 +58,15 @@ def _explain(error: Exception) -> str:
     return text[:400] or type(error).__name__
 
 
+def _import_less() -> None:
+    """Importing MLflow is most of a short run's tracking, and this takes about a quarter off it."""
+    gc.set_threshold(200_000)
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        # MLflow works without these, as its slim package shows. Another store's plug-in might not.
+        for name in ("numpy", "pandas", "pyarrow", "scipy"):
+            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+
+
 def _watch(engine: int, done: threading.Event) -> None:
     """Set `done` once the engine has finished or died, and end this process soon if nobody waits for it."""
     for _ in range(2):
@@ -70,6 +80,7 @@ def _watch(engine: int, done: threading.Event) -> None:
 
 def main(mode: str, home: str, run_id: str, engine: str) -> bool:
     os.environ.update(_DEFAULTS | dict(os.environ) | {"MLFLOW_DISABLE_TELEMETRY": "true"})
+    _import_less()
     copier, done = _Copier(Home(home), run_id), threading.Event()
     threading.Thread(target=_watch, args=(int(engine), done), daemon=True).start()
     if mode == "sync":

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import warnings
 from contextlib import suppress
 
 from optimizer.core.errors import UsageError
@@ -38,7 +39,8 @@ def ui(home: Home, port: int = 5000) -> None:
             _MLFLOW_SGI_NAME="uvicorn",
             MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         )
-        from mlflow.server.fastapi_app import app
+        with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecated imports.
+            from mlflow.server.fastapi_app import app
 
         print(f"MLflow dashboard: http://127.0.0.1:{listener.getsockname()[1]} (Ctrl-C stops it)", flush=True)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)

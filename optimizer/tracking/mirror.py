@@ -19,6 +19,7 @@ from optimizer.journal import events
 from optimizer.journal.home import Home, started, status
 from optimizer.journal.store import Entry, encode
 from optimizer.reports.changes import shown, unified
+from optimizer.reports.page import headline
 from optimizer.tracking import agent_trace, prompts, store, trace_writers
 from optimizer.tracking.cursor import Cursor, locked, without_passwords
 from optimizer.tracking.runs import Run, safe_name
@@ -175,7 +176,9 @@ class Mirror:
             figures |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
         self.parent.measure(figures | asdict(result.usage), at, result.usage.rollouts)
         self.parent.tag({name: getattr(result, name) for name in ("verdict", "evidence", "stop_reason")})
-        self.parent.tag({"winner": result.winner.candidate})
+        self.parent.tag(
+            {"winner": result.winner.candidate, "mlflow.note.content": ". ".join(headline(result))}
+        )
         for id, run in self._children.items():
             if id:
                 run.tag({"role": "winner" if id == result.winner.candidate else "candidate"})

@@ -80,7 +80,10 @@ def test_a_dead_server_loses_nothing_and_sync_fills_it_in_later(monkeypatch, cap
             [trace] = client.search_traces(locations=["1"], max_results=1)
             assert (len(trace.data.spans), len(trace.info.assessments)) == (4, 2)
             assert "report.html" in [each.path for each in client.list_artifacts(run)]
-            assert client.load_prompt("prompts:/quiz.system@champion", cache_ttl_seconds=0).version == 2
+            assert (
+                client._get_registry_client().get_prompt_version_by_alias("quiz.system", "champion").version
+                == 2
+            )
             assert psutil.Process(server.pid).children() == []
         finally:
             server.kill()

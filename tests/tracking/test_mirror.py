@@ -9,9 +9,11 @@ from pathlib import Path
 import mlflow
 import pytest
 
+from optimizer import api
 from optimizer.core.errors import UsageError
 from optimizer.journal import events
 from optimizer.journal.home import Home
+from optimizer.testing import ScriptedServer, call
 from optimizer.tracking import mlflow_run_id, run_url, runs, store, trace_writers
 from optimizer.tracking.mirror import Mirror
 from tests.reports import journals
@@ -130,7 +132,7 @@ def test_only_a_confirmed_winner_moves_the_champion_and_an_older_one_never_takes
         journals.finished(home, run_id, verdict, journals.WINNER | {"system": f"{run_id} {{question}}"})
 
     def champion():
-        return client.load_prompt("prompts:/quiz.system@champion", cache_ttl_seconds=0).version
+        return client._get_registry_client().get_prompt_version_by_alias("quiz.system", "champion").version
 
     for run_id, verdict in (
         ("a", "unconfirmed"),
@@ -229,3 +231,36 @@ def test_a_cursor_from_a_newer_release_is_not_overwritten(home):
     (journals.begin(home).folder / "mlflow.json").write_text('{"format": 99}')
     with pytest.raises(UsageError, match="Upgrade"):
         mirrored(home)
+
+
+def test_an_agents_run_is_one_trace_across_a_pause(home, monkeypatch):
+    monkeypatch.setenv("OPTIMIZE_TRACKING", "off")
+    Path("agent.py").write_text(
+        "from optimizer import interrupt, llm\n"
+        "def send(text: str) -> str:\n"
+        "    interrupt('send', text)\n"
+        "    return 'sent'\n"
+        "def main(task):\n"
+        "    return llm(task.input, tools=[send])\n"
+    )
+
+    def only_trace():
+        client = mirrored(home)
+        run = client.get_run(mlflow_run_id(home, "first"))
+        [trace] = traces(client, run)
+        return run.data.tags["status"], trace.data.spans
+
+    with ScriptedServer(
+        lambda body: "Done." if body["messages"][-1]["role"] == "tool" else call("send", text="Hi")
+    ) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        api.execute("agent.py", input="Say hi.", run_id="first")
+        status, spans = only_trace()
+        assert (status, len(spans)) == ("paused", 4)
+        assert all(span.end_time_ns >= span.start_time_ns > 0 for span in spans)
+        api.answer("first", api.Answer(approve=True))
+    status, (root, asked, sent, approval, answered) = only_trace()
+    assert (status, root.inputs, root.outputs) == ("finished", "Say hi.", "Done.")
+    assert (sent.parent_id, approval.parent_id) == (root.span_id, sent.span_id)
+    assert all(span.get_attribute("mlflow.chat.tokenUsage")["total_tokens"] for span in (asked, answered))

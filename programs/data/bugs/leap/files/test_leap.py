@@ -1,0 +1,5 @@
+from leap import leap
+
+
+def test_leap():
+    assert not leap(1900)

@@ -1,0 +1,3 @@
+def unique(items):
+    """The items without repeats, in their first order."""
+    return sorted(set(items))
