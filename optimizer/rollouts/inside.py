@@ -22,7 +22,7 @@ from traceback import walk_stack
 from types import FrameType, ModuleType
 from typing import Any
 
-from optimizer.core.errors import LostRollout, UsageError
+from optimizer.core.errors import Outage, UsageError
 from optimizer.core.values import Rollout, Score, Task, Usage
 from optimizer.harness import calls
 from optimizer.rollouts import libraries
@@ -128,7 +128,7 @@ def _finish(value: Any) -> Any:
 
 
 def _fault(kind: str, error: BaseException, scene: Scene) -> dict[str, Any]:
-    if isinstance(error, LostRollout):
+    if isinstance(error, Outage):
         return {"fault": "lost", "feedback": str(error)}
     feedback, denied = (str(error), False) if isinstance(error, _Unfit) else scene.explain(error)
     return {"fault": "denied" if denied else kind, "feedback": jsonable(feedback)}

@@ -40,7 +40,12 @@ class Stage:
         """The parts of the declared folders that may be read, and the folders that may only be listed."""
         with self._lock:
             if self._rights is None:
-                shown = [each for each in self._declared if not inside(each, self.secret)]
+                # A job's upload lies in the home, which is secret, yet it may read its own folders.
+                own = [each for each in self._declared if inside(each, [self.root])]
+                walls = [each for each in self.secret if not inside(self.root, [each])]
+                shown = [
+                    one for one in self._declared if not inside(one, walls if one in own else self.secret)
+                ]
                 shown = [each for each in shown if not is_private(os.path.basename(each))]
                 secret = self.secret.union(*map(_private, shown))
                 read = tuple(part for each in shown for part in carve(each, secret))

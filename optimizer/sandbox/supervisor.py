@@ -54,7 +54,13 @@ class Supervisor:
         except (ValueError, OverflowError, struct.error):
             error = errno.EINVAL
         with suppress(OSError):
-            fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", key, 0, -error, proceed))
+            self._tell(_SEND, struct.pack("=QqiI", key, 0, -error, proceed))
+
+    def _tell(self, request: int, data: bytes) -> None:
+        while True:
+            with suppress(InterruptedError):  # Python does not retry an ioctl when another child ends.
+                fcntl.ioctl(self.listener, request, data)
+                return
 
     def _serve(self, name: str, key: int, pid: int, arguments: list[int]) -> bool:
         """Make the call, refuse it by raising, or return True to let the kernel make it."""
@@ -106,7 +112,7 @@ class Supervisor:
             error = connection.connect_ex(wanted)
             connection.setblocking(not flags & os.O_NONBLOCK)
             swap = struct.pack("=QIIII", key, 1, connection.fileno(), fd, flags & os.O_CLOEXEC)
-            fcntl.ioctl(self.listener, _ADD_FD, swap)
+            self._tell(_ADD_FD, swap)
         if error and (error != errno.EINPROGRESS or flags & os.O_NONBLOCK):
             raise OSError(error, os.strerror(error))
 

@@ -126,7 +126,8 @@ JUNIT = {
     "run.sh": """
         [ -e stop ] && exit 0
         { echo '<testsuite>'; for name in a $([ -e early ] || echo b); do
-            echo "<testcase name='$name'>$(grep -q $name answer || echo "<failure message='no $name'/>")</testcase>"
+            failure=$(grep -q $name answer || echo "<failure message='no $name'/>")
+            echo "<testcase name='$name'>$failure</testcase>"
         done; echo '</testsuite>'; } > report.xml""",
 }
 

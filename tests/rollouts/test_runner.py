@@ -90,7 +90,8 @@ def test_main_and_metric_may_be_async(bench):
 
 def test_only_the_metric_gets_the_answers_and_the_untouched_files(bench):
     main = "[task.expected, task.hidden, os.listdir(), os.listdir('..'), Path('a.txt').write_text('mine')]"
-    metric = "Score(1, ' '.join(p.read_text() for p in (task.files/'a.txt', task.hidden/'b.txt', rollout.dir/'a.txt')))"
+    paths = "(task.files / 'a.txt', task.hidden / 'b.txt', rollout.dir / 'a.txt')"
+    metric = f"Score(1, ' '.join(each.read_text() for each in {paths}))"
     outcome = bench.run(Task(main, metric, files=bench.root / "task", hidden=bench.root / "task/hidden"))
     assert outcome.output[:3] == [None, None, ["a.txt"]] and sorted(outcome.output[3]) == ["tmp", "work"]
     assert outcome.feedback == "original answer mine"
@@ -196,6 +197,12 @@ def test_rollouts_run_side_by_side_and_cannot_see_each_other(bench):
         outcomes = list(pool.map(bench.run, [Task(f"open('{found[0]}')")] * 8))
         (found[0].parent / "go").touch()
     assert waiting.result().score == 1 and all("PermissionError" in each.feedback for each in outcomes)
+
+
+def test_connections_survive_other_rollouts_ending(bench):
+    with ThreadPoolExecutor(12) as pool:
+        outcomes = list(pool.map(bench.run, [Task("[llm('a'), llm('b')]"), Task("0")] * 40))
+    assert [each.feedback for each in outcomes if each.fault] == []
 
 
 @linux

@@ -15,7 +15,7 @@ from optimizer.sandbox import confine_self, jail, landlock, run_command
 abi, supervised, port, other = json.loads(sys.argv[1])
 actual, can_filter = landlock.abi(), jail._can_filter
 landlock.abi = lambda: min(abi, actual)
-jail._can_filter = lambda supervised, allowed=supervised: (allowed or not supervised) and can_filter(supervised)
+jail._can_filter = lambda supervised, may=supervised: (may or not supervised) and can_filter(supervised)
 enforced = confine_self(read=["shown"], write=["work"], door=Door(f"http://127.0.0.1:{port}/v1", "token"))
 
 def works(attempt):
