@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from optimizer.core.errors import BudgetSpent, Stopped
 from optimizer.core.options import Options
 from optimizer.core.values import Task, Usage
 from optimizer.gateway import Gateway, Meter, Session
+from optimizer.gateway.session import GAVE_UP
 from optimizer.harness.plain import plain
 from optimizer.harness.recorder import Answer
 from optimizer.journal.agent_events import Asked, Begun, BranchEnded, Consumed, Ended, Launched, pending
 from optimizer.journal.store import Journal, decode
 from optimizer.models import Models
+from optimizer.rollouts.stage import Stage
 from optimizer.targets import Source
 
 _REPORTED = {each.tag for each in (Begun, Ended, Asked, BranchEnded)}
@@ -49,19 +52,21 @@ class Attempt:
     """From --tasks, which the program's own tasks give way to."""
     interactive: bool = False
     quiet_stdout: bool = False
-    unreplayed: int = 0
-    """Model calls that the program made by a client of its own."""
     stop: threading.Event = field(default_factory=threading.Event)
-    _seen: int = 0
+    _seen: set[int] = field(default_factory=set)
+    _mirror: str = ""
+    """Where a sandboxed program's copy lies. Messages name the original instead."""
     _served: dict[str, str] = field(default_factory=dict)
 
     @property
     def work(self) -> Path:
         return Path(self.launch.dir or self.journal.folder / "work")
 
-    @property
-    def home(self) -> Path:
-        return self.journal.folder.parent.parent
+    @cached_property
+    def _stage(self) -> Stage:
+        stage = Stage(self.source, sandbox=True)
+        stage.hide(filter(None, [self.journal.folder.parent.parent, self.options.tasks]))
+        return stage
 
     def run(self) -> Over:
         """Raises Stopped, BudgetSpent, Outage or UsageError when the engine had to end the program."""
@@ -94,10 +99,10 @@ class Attempt:
         program, box = self.source.root / self.source.entry, None
         files = {str((self.source.root / name).resolve()): each for name, each in self.patch.items()}
         if self.launch.sandboxed:
-            staged = self.journal.folder / "staged"
-            read = launching.stage(self.source, self.patch, staged, self.home)
+            self._mirror = self._stage.program(str(self.journal.folder / "staged"), self.patch)
+            read = [self._mirror, *self._stage.rights()[0]]
             box = {"read": read, "write": [str(self.work)], "door": vars(session.door)}
-            program, files = staged / self.source.entry, {}
+            program, files = Path(self._mirror + self._stage.root, self.source.entry), {}
         return {
             "program": str(program),
             "files": {name: each.decode("latin-1") for name, each in files.items()},
@@ -158,8 +163,9 @@ class Attempt:
     def _check(self, session: Session, deadline: float) -> None:
         if self.stop.is_set():
             raise Stopped("Stopped on request.")
-        if session.failure:
-            raise session.failure
+        # A call that is being retried shows as a failure too, for a rollout that would end meanwhile.
+        if (failure := session.failure) and str(failure) != GAVE_UP:
+            raise failure
         if time.monotonic() > deadline:
             raise BudgetSpent("time")
 
@@ -167,14 +173,16 @@ class Attempt:
         """A sandboxed program is not trusted: it may report its calls, and nothing else."""
         if tag == "over":
             over = Over(**data)
-            return replace(over, message=str(over.message))
+            return replace(over, message=over.message.replace(self._mirror, ""))
         if tag == "declared" and self.journal.get(Launched) is None:
             task = self.task or launching.declared_task(self.program, self.options, **data)
-            launched = launching.set_out(task, self.launch, self.work, self.home)
+            launched = launching.set_out(task, self.launch, self.work, self._stage)
             self.journal.append(launched)
             return plain(launched)
         if tag not in _REPORTED:
             raise ValueError(tag)
+        if "place" in (placed := data.get("request", data)):
+            placed["place"] = placed["place"].removeprefix(self._mirror)
         event = decode(tag, json.dumps(data))
         if (
             isinstance(event, Ended)
@@ -186,17 +194,17 @@ class Attempt:
         return None
 
     def _account(self, session: Session, before: Usage) -> None:
-        fresh = session.steps[self._seen :]
-        self._seen += len(fresh)
+        if len(session.steps) == len(self._seen):
+            return
+        fresh = [each for each in list(session.steps) if id(each) not in self._seen]
+        self._seen.update(map(id, fresh))
         for step in fresh:
             self._served[step.path] = step.name
             if not step.path:
-                self.unreplayed += 1
                 path = f"sdk{self.journal.count(Begun)}"
                 self.journal.append(Begun(path, "model", step.name, step.input, step.started, replayed=False))
                 self.journal.append(Ended(path, step.ended, step.output, step.error, usage=step.usage))
-        if fresh:
-            self.journal.append(Consumed(before + session.usage))
+        self.journal.append(Consumed(before + session.usage))
 
 
 def _usage(completion: Any) -> Usage | None:

@@ -101,7 +101,9 @@ def _first_task(module: Any) -> dict[str, Any]:
     first = next(iter(tasks), Task()) if hasattr(tasks, "__iter__") else None
     if not isinstance(first, Task):
         raise UsageError(f"{module.__file__}: `tasks` must be a list of Task, or the path of a task file.")
-    return {"task": {name: plain(getattr(first, name)) for name in ("input", "id", "files", "metadata")}}
+    return {
+        "task": {name: plain(getattr(first, name)) for name in ("input", "id", "files", "hidden", "metadata")}
+    }
 
 
 def _run(engine: Engine, order: dict[str, Any]) -> Any:

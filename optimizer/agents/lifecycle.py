@@ -16,7 +16,16 @@ from optimizer.agents.process import Died
 from optimizer.core.errors import BudgetSpent, OptimizerError, UsageError
 from optimizer.core.options import Options
 from optimizer.harness.recorder import Answer
-from optimizer.journal.agent_events import AgentResult, Begun, Capped, Launched, Returned, pending, result
+from optimizer.journal.agent_events import (
+    AgentResult,
+    Begun,
+    Capped,
+    Launched,
+    Returned,
+    pending,
+    result,
+    steps,
+)
 from optimizer.journal.events import Event, Started, StatusChanged
 from optimizer.journal.home import Home, claim, new_run_id, started
 from optimizer.journal.store import Journal
@@ -211,17 +220,20 @@ def _conduct(attempt: Attempt) -> None:
         journal.append(Returned(over.output))
         journal.append(StatusChanged("finished"))
     elif over.how == "paused":
-        journal.append(StatusChanged("paused", _warning(over, attempt)))
+        journal.append(StatusChanged("paused", _warning(over, journal)))
     else:
         journal.append(StatusChanged("failed", over.message))
         if over.how == "refused":
             raise UsageError(over.message)
 
 
-def _warning(over: Over, attempt: Attempt) -> str:
+def _warning(over: Over, journal: Journal) -> str:
     lines = over.message.splitlines()
-    if attempt.unreplayed:
-        lines.append(f"{attempt.unreplayed} model call(s) made by the program's own client, not by llm()")
+    # The gateway cannot see where an SDK's call came from, so it is placed by its time.
+    done = [each for each in steps(journal) if each.kind in ("tool", "step") and each.ended]
+    direct = (each.started for each in journal.all(Begun) if not each.replayed)
+    if any(not any(each.started <= at <= each.ended for each in done) for at in direct):
+        lines.append("model calls by the program's own client, not by llm()")
     if not lines:
         return ""
     listed = "".join(f"  {each}\n" for each in lines)

@@ -1,7 +1,7 @@
 """A run as a tree of its calls, for a terminal."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from optimizer.agents.terminal import as_text, printable
@@ -19,6 +19,7 @@ def lines(journal: Journal, *, full: bool = False, follow: bool = False) -> Iter
     """The log, free of control characters. `follow` goes on for as long as the run does."""
     first = started(journal)
     yield printable(f"{first.run_id}  {first.kind}  {first.program}")
+    body: Iterator[str]
     if first.kind == "optimization":
         body = (line for each in _events(journal, follow) for line in _search_event(each, full))
     elif follow and status(journal) == "running":
@@ -74,7 +75,7 @@ def _around(path: str, paths: Iterable[str]) -> Iterator[str]:
             yield path
 
 
-def _tree(found: Sequence[Step], full: bool, waiting: dict[str, str], margin: str = "") -> Iterator[str]:
+def _tree(found: Sequence[Step], full: bool, waiting: Mapping[str, str], margin: str = "") -> Iterator[str]:
     paths = {each.path for each in found}
     children: dict[str | None, list[Step]] = {}
     for each in found:

@@ -71,6 +71,8 @@ _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda data: datetime.timedelta(*data),
     ),
 }
+_NATIVE = 1 << 7 | 1 << 8
+"""The flags of a class written in C: it cannot be instantiated, or cannot be changed."""
 _BY_NAME = {each.__name__: each for each in _FORMS}
 
 
@@ -100,7 +102,8 @@ def _store(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return {"$": "row", "type": _name(kind), "value": _store(dict(zip(kind._fields, value, strict=True)))}
     # Only an object that Python alone built is nothing more than its attributes.
-    if kind is not object and kind.__new__ is object.__new__:
+    natively_built = kind is object or any(each.__flags__ & _NATIVE for each in kind.__mro__[:-1])
+    if not natively_built and kind.__new__ is object.__new__:
         with suppress(TypeError):
             state: Any = object.__getstate__(value)
             attributes, slots = state if isinstance(state, tuple) else (state, None)

@@ -98,13 +98,11 @@ def offered(tools: Mapping[str, str]) -> None:
 def step(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call `fn` and record its result, so that a resume does not call it again. Await it if `fn` is async."""
     _check_callable("step", [fn])
-    target, given, named = cast(Any, fn), args, dict(kwargs)
-    while isinstance(target, functools.partial):
-        target, given, named = target.func, cast(Any, (*target.args, *given)), target.keywords | named
-    name = getattr(target, "__name__", type(target).__name__)
-    input = {str(position): each for position, each in enumerate(given)} | named
+    whole = functools.partial(fn, *args, **kwargs)  # It takes in the arguments of a partial inside it.
+    name = getattr(whole.func, "__name__", type(whole.func).__name__)
+    input = {str(position): each for position, each in enumerate(whole.args)} | whole.keywords
     run: Any = arecorded if inspect.iscoroutinefunction(fn) else recorded
-    return cast(T, run("step", name, input, lambda: fn(*args, **kwargs)))
+    return cast(T, run("step", name, input, whole))
 
 
 def parallel(*fns: Callable[[], T]) -> list[T]:
