@@ -59,7 +59,8 @@ def reflect(prompt: str, rng: random.Random, *, errors: float, learns: int) -> s
     text = current[1] if current else ""
     new = [each for each in dict.fromkeys(re.findall(r"Needs (rule-\d+)", prompt)) if each not in text]
     added = [f"myth-{rng.randrange(10**6)}" if rng.random() < errors else each for each in new[:learns]]
-    return f"<new_value>{' '.join([text, *added] if added else [text, f'Note {rng.randrange(10**6)}.'])}</new_value>"
+    added = added or [f"Note {rng.randrange(10**6)}."]
+    return f"<new_value>{text} {' '.join(added)}</new_value>"
 
 
 @dataclass

@@ -23,7 +23,11 @@ def check(records: Sequence[RolledOut]) -> None:
         raise UsageError(f"Every rollout of the baseline failed before it called a model. {first}")
 
 
-def unused(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[str]:
+def warnings(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[str]:
+    if all(record.outcome.fault for record in records):
+        return [
+            f"Every rollout of the baseline failed, which a prompt may mend. {records[0].outcome.feedback}"
+        ]
     return [
         f'{target.file}, line {target.line}: no rollout of the baseline sent "{target.name}" to a model. '
         "Pass it to one, or remove its marker."

@@ -86,7 +86,7 @@ def _search(problem: Problem, bench: Bench, baseline: Candidate) -> tuple[Candid
         race.open()
         records = bench.records(baseline, race.heat)
         baseline_checks.check(records)
-        for message in baseline_checks.unused(problem.targets, records):
+        for message in baseline_checks.warnings(problem.targets, records):
             bench.journal.append(Noted(message))
         arena = Arena(race, shape, _moves(problem, race))
         OPTIMIZERS[problem.options.optimizer](arena)

@@ -41,7 +41,7 @@ def conclude(
                 pairs.setdefault(cluster, []).append((before.outcome.score, after.outcome.score))
         if (done := sum(map(len, pairs.values()))) < len(cases):
             journal.append(Noted(f"The budget ended the final test after {done} of {len(cases)} pairs."))
-    result = replace(so_far(journal), status="finished", stop_reason=stop_reason)
+    result = replace(so_far(journal), status="finished", stop_reason=stop_reason, evidence=shape.evidence)
     if not pairs:
         return Concluded(result)
     means = {task: [fmean(side) for side in zip(*each, strict=True)] for task, each in pairs.items()}
