@@ -20,10 +20,10 @@ class Configurable(Generic[P]):
         functools.update_wrapper(self, fn)
 
     @overload
-    def __call__(self, task: Task, rollout: Rollout, /, *args: P.args, **kwargs: P.kwargs) -> Score: ...
+    def __call__(self, task: Task, rollout: Rollout, /, *args: P.args, **kwargs: P.kwargs) -> Score: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Metric: ...
-    def __call__(self, *args: Any, **kwargs: Any) -> Score | Metric:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Metric: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Score | Metric:
         if (args and isinstance(args[0], Task)) or "task" in kwargs:
             return self._fn(*args, **kwargs)
         signature = inspect.signature(self._fn)

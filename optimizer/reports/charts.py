@@ -21,7 +21,7 @@ class Curve:
 
 def curve(scores: Sequence[Validated]) -> Curve:
     most = max([1, *(each.rollouts for each in scores)])
-    unit = 10 ** math.floor(math.log10(max(most / 8, 1)))
+    unit: int = 10 ** math.floor(math.log10(max(most / 8, 1)))
     step = next(unit * times for times in (1, 2, 5, 10) if most / (unit * times) <= 8)
     end = step * math.ceil(most / step)
 

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from select import select
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ class _Copier:
 
     def attempt(self, *, final: bool) -> bool:
         try:
+            _load_mlflow()
             from optimizer.tracking.mirror import Mirror
 
             self.mirror = self.mirror or Mirror(self.home, self.run_id)
@@ -58,13 +60,16 @@ def _explain(error: Exception) -> str:
     return text[:400] or type(error).__name__
 
 
-def _import_less() -> None:
-    """Importing MLflow is most of a short run's tracking, and this takes about a quarter off it."""
+def _load_mlflow() -> None:
+    """Importing MLflow is most of a short run's tracking, so skip the data frames that it would load too."""
     gc.set_threshold(200_000)
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
-        # MLflow works without these, as its slim package shows. Another store's plug-in might not.
-        for name in ("numpy", "pandas", "pyarrow", "scipy"):
-            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    optional = [name for name in ("numpy", "pandas", "pyarrow", "scipy") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(optional))  # type: ignore[arg-type]
+    try:
+        import_module("mlflow")
+    finally:
+        for name in optional:
+            del sys.modules[name]
 
 
 def _watch(engine: int, done: threading.Event) -> None:
@@ -80,7 +85,6 @@ def _watch(engine: int, done: threading.Event) -> None:
 
 def main(mode: str, home: str, run_id: str, engine: str) -> bool:
     os.environ.update(_DEFAULTS | dict(os.environ) | {"MLFLOW_DISABLE_TELEMETRY": "true"})
-    _import_less()
     copier, done = _Copier(Home(home), run_id), threading.Event()
     threading.Thread(target=_watch, args=(int(engine), done), daemon=True).start()
     if mode == "sync":

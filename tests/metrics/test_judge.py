@@ -19,6 +19,7 @@ def server(replies, monkeypatch):
     with ScriptedServer(lambda body: replies.pop(0)) as server:
         monkeypatch.setenv("OPTIMIZE_GATEWAY_URL", server.url)
         monkeypatch.setenv("OPTIMIZE_GATEWAY_TOKEN", "test-key")
+        monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # Or DSPy downloads a price list.
         yield server
 
 
