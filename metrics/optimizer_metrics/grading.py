@@ -52,7 +52,8 @@ def digest(tree: Tree) -> str:
 def is_pytest_file(name: str) -> bool:
     """Whether this is a test, a test's data, or something that configures pytest or Python."""
     parts = PurePath(name).parts
-    patterns = (*_CONFIGURATION.split(), "test_*.py")  # Code may be called t_test.py, unless it holds tests.
+    # Not *_test.py, which is a test only if tests are found in it: code may well be called t_test.py.
+    patterns = (*_CONFIGURATION.split(), "test_*.py")
     return not _TEST_FOLDERS.isdisjoint(parts[:-1]) or any(
         fnmatch(p, each) for p in parts for each in patterns
     )
@@ -122,3 +123,6 @@ def laid_out(tree: Tree) -> Iterator[Path]:
 
 def is_test_module(name: str) -> bool:
     return any(fnmatch(os.path.basename(name), each) for each in _TESTS.split())
+
+
+is_pytest_file("a")  # Compiles the patterns in the fork server, instead of in every rollout.

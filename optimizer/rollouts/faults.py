@@ -40,8 +40,8 @@ class Scene:
         place = self.place(list(walk_tb(error.__traceback__)))
         feedback = f"{place}{type(error).__name__}{': ' if text else ''}{text}"
         if os.environ.get("OPTIMIZE_GATEWAY_URL") == NO_DOOR.url and any(map(_peer, _chain(error))):
-            mend = "Move that into main, or under `if __name__ == '__main__':`."
-            return f"{place}the program calls a model or the network while it is imported. {mend}", False
+            advice = "Move that into main, or under `if __name__ == '__main__':`."
+            return f"{place}the program calls a model or the network while it is imported. {advice}", False
         mends = map(self._mend, _chain(error)) if self.sandbox else ()
         if mend := next(filter(None, mends), None):
             return (

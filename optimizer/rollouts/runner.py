@@ -15,7 +15,6 @@ from urllib.parse import quote, urlsplit
 
 from optimizer.core.errors import LostRollout, Stopped, UsageError
 from optimizer.core.values import Door, Outcome, Task
-from optimizer.rollouts import libraries
 from optimizer.rollouts.data import jsonable, step_from
 from optimizer.rollouts.faults import NO_DOOR
 from optimizer.rollouts.stage import Stage
@@ -29,6 +28,7 @@ from optimizer.sandbox.policy import Policy
 from optimizer.targets import Source
 
 _FEEDBACK = 20_000
+_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "true", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ class Runner:
                 modules=sorted(self._source.imports),
                 sandbox=self._sandbox,
                 secret=sorted(self._stage.secret),
-                env=libraries.ENVIRONMENT,
+                env=_OFFLINE,
             )
             self._stage.hide([self._server.home])
             return self._server

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -44,9 +45,8 @@ def remove(path: str) -> None:
 
 
 def make(parent: str | None = None) -> str:
-    import tempfile
-
-    return os.path.realpath(tempfile.mkdtemp(prefix="optimize-", dir=parent))
+    path = tempfile.mkdtemp(prefix="optimize-", dir=parent)
+    return path if parent else os.path.realpath(path)
 
 
 @contextmanager

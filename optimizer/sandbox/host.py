@@ -84,5 +84,5 @@ def current() -> Host:
         if _host is None:
             _host = own = OwnHost()
             pid = os.getpid()
-            atexit.register(lambda: os.getpid() == pid and own.close())
+            atexit.register(lambda: own.close() if os.getpid() == pid else None)
         return _host

@@ -7,7 +7,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -160,6 +160,26 @@ def _warm() -> None:
         os.chdir(start)
     sys.modules.pop("test_warm_up", None)
     sys.path[:] = path
+    with suppress(AttributeError, TypeError, KeyError):
+        _shorten_start()
+
+
+def _shorten_start() -> None:
+    """Do in the server what is most of a short run. This leans on pytest's insides, so it is optional."""
+    module, fixtures = sys.modules["_pytest.config"], sys.modules["_pytest.fixtures"]
+    build = module.get_config
+    ready = [build([f"-pno:{name}" for name in _UNUSED])]
+    started = ready[0].invocation_params
+
+    def get_config(args: Any = None, plugins: Any = None, **options: Any) -> Any:
+        if not ready or f"-pno:{_UNUSED[0]}" not in (args or ()):
+            return build(args, plugins, **options)
+        ready[0].invocation_params = type(started)(args=args, plugins=plugins, dir=Path.cwd())
+        return ready.pop()
+
+    vars(module)["get_config"] = get_config
+    # This looks through every name in pytest's own modules for something to warn about.
+    fixtures.FixtureManager._check_for_wrapped_fixture = lambda *_: None
 
 
 _warm()
