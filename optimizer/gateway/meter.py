@@ -54,12 +54,13 @@ class Meter:
         asked, copies = body.get(name), body.get("n") or 1
         reading, per_token = price.cost(_most_input_tokens(body), 0), price.cost(0, copies)
         habits = self._habits.setdefault(model, _Habits())
+        unlimited = {key: value for key, value in body.items() if key not in LIMITS}
         if not per_token:
             return self._spend(habits, reading, 0, 0, stop, lambda _: send(body))[0]
         while True:
             wanted = asked or habits.allowance
             reply, granted = self._spend(
-                habits, reading, per_token, wanted, stop, lambda tokens: send({**body, name: tokens})
+                habits, reading, per_token, wanted, stop, lambda tokens: send({**unlimited, name: tokens})
             )
             if granted == asked or not _cut_at(granted, reply):
                 return reply

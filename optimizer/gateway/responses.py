@@ -29,7 +29,7 @@ def history(request: Json, earlier: Mapping[str, list[Json]]) -> list[Json]:
             function = {"name": item["name"], "arguments": item["arguments"]}
             call = {"id": item["call_id"], "type": "function", "function": function}
             continues = messages and messages[-1]["role"] == "assistant"
-            last = messages.pop() if continues else {"role": "assistant", "content": None}
+            last: Json = messages.pop() if continues else {"role": "assistant", "content": None}
             messages.append({**last, "tool_calls": [*last.get("tool_calls", ()), call]})
         elif kind == "function_call_output":
             content = _content(item["output"])
@@ -154,7 +154,8 @@ def events(response: Json) -> Iterator[Json]:
 
 
 def _events(response: Json) -> Iterator[Json]:
-    begun = {**response, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun = {**response, "status": "in_progress", "usage": None, "incomplete_details": None}
+    begun["output"] = []
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(response["output"]):

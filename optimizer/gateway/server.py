@@ -126,7 +126,9 @@ class Gateway:
             case "POST", "finish":
                 session.grading = True
                 steps = [{**vars(s), "usage": s.usage and vars(s.usage)} for s in list(session.steps)]
-                exchange.reply(200, {"steps": steps, "usage": vars(session.usage)})
+                exchange.reply(
+                    200, {"steps": steps, "usage": vars(session.usage), "denials": session.denials}
+                )
             case _:
                 problem = (
                     f"The gateway has no {exchange.command} {parts.path}: it serves chat completions and "

@@ -36,7 +36,7 @@ class Attempts:
     failed: int = 0
 
 
-def share_variable(name: str) -> str:
+def _share_variable(name: str) -> str:
     return "OPTIMIZE_ENGINE_" + hashlib.sha256(name.encode()).hexdigest()[:8].upper()
 
 
@@ -60,7 +60,7 @@ class Backend:
         """The base URL and the key. An embedded model is downloaded and started if need be."""
         if self.provider:
             return self.provider.address()
-        if shared := os.environ.get(share_variable(self.name)):
+        if shared := os.environ.get(_share_variable(self.name)):
             url, _, key = shared.partition(" ")
             return url, key
         with self._lock:
@@ -68,6 +68,14 @@ class Backend:
         if self._closed:
             self._engine.close()
         return self._engine.url(), self._engine.key
+
+    def share(self) -> dict[str, str]:
+        if self.provider:
+            return {}
+        url, key = self.address()
+        if self._engine:
+            self._engine.keep_running()
+        return {_share_variable(self.name): f"{url} {key}"}
 
     def close(self) -> None:
         self._closed = True
@@ -122,13 +130,14 @@ class Backend:
         raise Stopped(f"The call to {self.name} was stopped.")
 
     def _connect(self) -> "Endpoint":
-        if self.provider and self._endpoint:
-            return self._endpoint
-        url, key = self.address()
+        """The address is read for each call: a user's tests may point one name at server after server."""
+        url, key = address = self.address()
         from optimizer.models.endpoint import Endpoint
 
         with self._lock:
-            if self._endpoint is None or self._endpoint.url != url:
+            if self._endpoint is None or self._endpoint.address != address:
+                self._quirks = Quirks(self.name, self._notify)
+                self._answered = self._checked = False
                 timeout = setting("OPTIMIZE_REQUEST_TIMEOUT", 600 if self.provider else 3600)
                 foreign = not self.name.startswith("openai/")
                 self._endpoint = Endpoint(url, key, timeout=timeout, foreign=foreign)

@@ -20,7 +20,7 @@ def split(completion: Json, piece: int | None = None) -> Iterator[Json]:
         deltas += [{"tool_calls": [{**call, "index": place}]} for place, call in enumerate(calls)]
         for delta in deltas:
             yield {**head, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
-        last = {"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
+        last: Json = {"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
         yield {**head, "choices": [{**last, "logprobs": choice.get("logprobs")}]}
     if completion.get("usage"):
         yield {**head, "choices": [], "usage": completion["usage"]}

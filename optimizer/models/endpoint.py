@@ -24,7 +24,7 @@ class Endpoint:
     def __init__(self, url: str, key: str, *, timeout: float, foreign: bool) -> None:
         """`foreign` keeps the OpenAI account's ids, which the client finds in the environment, from it."""
         parts = urlsplit(url)
-        self.url = url
+        self.address = url, key
         self.shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self.has_key = bool(key)
         self.reached = False

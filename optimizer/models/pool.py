@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from optimizer.core.errors import LostRollout, Stopped, UsageError
 from optimizer.models import chunks
-from optimizer.models.backend import Attempts, Backend, share_variable
+from optimizer.models.backend import Attempts, Backend
 from optimizer.models.chunks import Json
 from optimizer.models.embedded.engine import context_tokens, setting
 from optimizer.models.faults import BadRequest, Fault
@@ -87,8 +87,7 @@ class Models:
 
     def share(self, name: str) -> dict[str, str]:
         """Variables that make a child process use this process's engine instead of starting its own."""
-        backend = self._backend(name)
-        return {} if backend.provider else {share_variable(name): " ".join(backend.address())}
+        return self._backend(name).share()
 
     def complete(self, name: str, body: Json, attempts: Attempts | None = None) -> Json:
         """One chat completion. It always has `usage`, with `cost` where the price is known."""

@@ -53,12 +53,14 @@ def test_a_tunnel_works_until_its_session_ends(rig, site):
 
 
 def test_a_denial_names_the_declaration_that_would_allow_it(rig, site):
-    session = rig(hosts=["localhost"]).session
+    r = rig(hosts=["localhost"])
+    session = r.session
     with browser(session.door) as client:
         response = client.get(f"http://127.0.0.1:{site.port}/")
     with pytest.raises(OSError, match=r'403.*Access\(hosts=\["127.0.0.1"\]\)'):
         tunnel(session.door, site.port).connect()
     assert (response.status_code, [response.text], site.visits) == (403, session.denials, 0)
+    assert r.client.post("/finish", cast_to=object)["denials"] == session.denials
 
 
 def test_the_proxy_needs_a_rollouts_token(rig, site):

@@ -99,11 +99,12 @@ def test_the_engine_needs_its_key_which_can_be_shared(models, monkeypatch):
         assert psutil.Process().children() == running
 
 
-def test_a_crashed_engine_comes_back_at_the_same_address(models):
-    shared = models.share(SMALLEST)
-    engine_at(*shared.values()).kill()
-    assert text(models.complete(SMALLEST, ask("Hi")))
-    assert models.share(SMALLEST) == shared
+def test_a_crashed_engine_comes_back_for_those_who_share_it(models, monkeypatch):
+    [(variable, value)] = models.share(SMALLEST).items()
+    monkeypatch.setenv(variable, value)
+    engine_at(value).kill()
+    with Models(patience=120) as guest:
+        assert text(guest.complete(SMALLEST, ask("Hi", max_tokens=2)))
 
 
 def test_the_engine_dies_with_a_killed_parent(gguf):

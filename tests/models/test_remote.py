@@ -8,7 +8,7 @@ import pytest
 
 from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
 from optimizer.gateway.wire import Listener
-from optimizer.models import Attempts, BadRequest, Models, chunks, default_model
+from optimizer.models import Attempts, BadRequest, Models, chunks, default_model, shared
 from optimizer.testing import Reply, ScriptedServer, call
 
 NAME = "openai/scripted"
@@ -297,3 +297,9 @@ def test_a_stream_that_breaks_is_not_taken_for_a_reply(serve, models):
     serve(Reply("A long answer that is cut.", hang_up=True))
     with pytest.raises(LostRollout, match="broke off"):
         list(models.stream(NAME, ASK))
+
+
+def test_the_shared_models_follow_a_change_of_address(serve):
+    for answer in ("First.", "Second."):
+        serve(answer)
+        assert text(shared().complete(NAME, ASK)) == answer

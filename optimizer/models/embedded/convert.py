@@ -8,8 +8,9 @@ from typing import Any
 import gguf
 import ml_dtypes  # noqa: F401  # Teaches numpy the bfloat16 that the weights are stored in.
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 from safetensors import safe_open
-from tqdm import tqdm
 
 from optimizer.core.errors import UsageError
 
@@ -54,7 +55,8 @@ def convert(folder: Path, name: str, out: Path) -> None:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for shard, key, kind in tqdm(plan, desc=f"Converting {name}", unit="tensor", disable=None):
+        console = Console(stderr=True)
+        for shard, key, kind in track(plan, "Converting", console=console, disable=not console.is_terminal):
             # Opened for each tensor, so that the pages already read do not pile up in this process.
             with safe_open(shard, "numpy") as tensors:
                 weights = _in_rotary_order(tensors.get_tensor(key), key, config)

@@ -1,5 +1,6 @@
 """Starts and stops the process that serves one GGUF file."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -9,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from optimizer.core.errors import Stopped, UsageError
+from optimizer.core.errors import OptimizerError, Stopped, UsageError
 from optimizer.models.embedded import weights
 
 
@@ -83,30 +84,40 @@ class Engine:
             "threads": setting("OPTIMIZE_THREADS", _threads()),
             "slots": setting("OPTIMIZE_SLOTS", 1),
             "cache_mib": setting("OPTIMIZE_PROMPT_CACHE_MIB", 1024, least=0),
-            "draft": setting("OPTIMIZE_DRAFT", 0, least=0),
+            "draft": setting("OPTIMIZE_DRAFT", 7, least=0),
             "match": setting("OPTIMIZE_DRAFT_MATCH", 4),
         }
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         self._url = ""
-        self._closed = False
-
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        self._closed = threading.Event()
+        self._keeper: threading.Thread | None = None
 
     def url(self) -> str:
         """The base URL of the running engine, which is started if need be."""
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise Stopped("The embedded model was shut down.")
             if self._process is None or self._process.poll() is not None:
                 self._end()
                 self._url = self._start()
             return self._url
 
+    def keep_running(self) -> None:
+        """For other processes that use this engine, which could not start it again themselves."""
+
+        def keep() -> None:
+            while not self._closed.wait(1):
+                with contextlib.suppress(OptimizerError):
+                    self.url()
+
+        with self._lock:
+            if self._keeper is None:
+                self._keeper = threading.Thread(target=keep, name="engine-keeper", daemon=True)
+                self._keeper.start()
+
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         if process := self._process:
             process.kill()  # Before taking the lock, which a start in progress holds.
         with self._lock:
@@ -125,6 +136,8 @@ class Engine:
             )
             assert process.stdin and process.stdout
             try:
+                if self._closed.is_set():  # `close` came before there was a process for it to kill.
+                    raise Stopped("The embedded model was shut down.")
                 print(json.dumps(self._settings), file=process.stdin, flush=True)
                 if address := process.stdout.readline().strip():
                     # A restart keeps the port, which processes that share this engine were given.
@@ -134,7 +147,7 @@ class Engine:
                 self._end()
                 raise
             self._end()
-            if self._closed:
+            if self._closed.is_set():
                 raise Stopped("The embedded model was shut down.")
             log.seek(0)
             lines = log.read().strip().splitlines()

@@ -48,11 +48,13 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # llama.cpp logs to stdout too.
     server = xllamacpp.Server(_parameters(settings))
-    print(server.listening_address, file=answer, flush=True)
-    # The pipe closes however the parent ends, unless a fork of it still holds the other end.
-    while not select.select([sys.stdin], [], [], 1)[0] and os.getppid() == settings["parent"]:
-        pass
-    os._exit(0)
+    try:
+        print(server.listening_address, file=answer, flush=True)
+        # The pipe closes however the parent ends, unless a fork of it still holds the other end.
+        while not select.select([sys.stdin], [], [], 1)[0] and os.getppid() == settings["parent"]:
+            pass
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":
