@@ -1,0 +1,180 @@
+"""Decides whether a submission may become a job. Nothing here runs uploaded code or leaves anything behind.
+
+What only shows when the program runs, such as a path or a model's name that it computes, is refused then by
+the engine, under OPTIMIZE_WITHIN and OPTIMIZE_ALLOWED_MODELS.
+"""
+
+import ast
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from optimizer.core.errors import UsageError
+from optimizer.core.options import Options
+from optimizer.core.values import Access
+from optimizer.journal.events import RunKind
+from optimizer.models.names import is_qualified
+from optimizer.models.prices import parse_prices
+from optimizer.targets import Source, read_program
+from optimizer_server import workspace
+from optimizer_server.launcher import Crashed, Launcher
+from optimizer_server.schemas import AGENT_OPTIONS, Refusal
+from optimizer_server.settings import Allowance
+
+READING_SECONDS = 60
+
+
+def run_options(options: Mapping[str, Any]) -> Options:
+    return Options(**{name: value for name, value in options.items() if name not in AGENT_OPTIONS})
+
+
+def check_options(options: Mapping[str, Any], kind: RunKind, allowance: Allowance) -> None:
+    for name, value in options.items():
+        if name in AGENT_OPTIONS and kind != "agent":
+            raise Refusal(422, f'options.{name} is for agents. Add "kind": "agent", or leave it out.')
+        for text in value if isinstance(value, list) else [value]:
+            if isinstance(text, str) and any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text):
+                raise Refusal(
+                    422, f"options.{name} is not valid text: it has a NUL or half a surrogate pair."
+                )
+    try:
+        parsed = run_options(options)
+        parse_prices(parsed.price)
+    except UsageError as error:
+        raise Refusal(422, f"options: {error}") from None
+    if parsed.tasks is not None:
+        workspace.check_path("options.tasks", parsed.tasks)
+    if (parsed.workers or 0) > allowance.workers:
+        raise Refusal(
+            422, f"options.workers: this server allows at most {allowance.workers} (--max-workers)."
+        )
+    for name in ("model", "reflection_model"):
+        if name in options:
+            _check_model(f"options.{name}", options[name], allowance)
+
+
+def check_upload(
+    launcher: Launcher, upload: workspace.Upload, program: str, kind: RunKind, options: Mapping[str, Any],
+    allowance: Allowance,
+) -> None:  # fmt: skip
+    workspace.check_path("program", program)
+    files = workspace.decode(upload)
+    if program not in files:
+        raise Refusal(422, f"program: {program} is not among the files. Upload it, or name one that is.")
+    tasks = options.get("tasks")
+    if tasks is not None and not any(path == tasks or path.startswith(f"{tasks}/") for path in files):
+        raise Refusal(422, f"options.tasks: {tasks} is not among the files. Upload it, or name one that is.")
+    # In a process of its own: a parser can be made to take minutes, or to overflow its stack.
+    with tempfile.TemporaryDirectory(prefix="optimize-upload-") as name:
+        folder = Path(name).resolve()
+        workspace.write(files, folder)
+        child = launcher.launch(_read, folder, program, kind, options, allowance)
+        try:
+            found = child.reply(READING_SECONDS)
+        except Crashed:
+            found = None
+        finally:
+            child.kill()
+            child.close()
+    if not child.began:
+        raise Refusal(503, "The server could not start a process to read the program. Try again.")
+    if found is None:
+        raise Refusal(422, f"{program} could not be read. It may be too large or too deeply nested.")
+    if found:
+        raise Refusal(found["status"], found["detail"].replace(f"{folder}/", ""))
+
+
+def _read(
+    folder: Path, program: str, kind: RunKind, options: Mapping[str, Any], allowance: Allowance
+) -> dict[str, Any]:
+    try:
+        check_program(read_program(folder / program), folder, kind, options, allowance)
+    except Refusal as refusal:
+        return {"status": refusal.status, "detail": str(refusal)}
+    except UsageError as error:
+        return {"status": 422, "detail": str(error)}
+    except (RecursionError, MemoryError):
+        return {"status": 422, "detail": f"{program} is too deeply nested to be read. Simplify it."}
+    return {}
+
+
+def check_program(
+    source: Source, folder: Path, kind: RunKind, options: Mapping[str, Any], allowance: Allowance
+) -> None:
+    if not _inside(source.root, folder):
+        raise Refusal(
+            422, "The upload's top folder has an __init__.py. Upload the package inside its own folder."
+        )
+    if kind == "optimization" and not source.targets:
+        raise Refusal(422, f'{source.entry} has no target. Mark one: prompt = optimize("...")')
+    if not source.has_main:
+        raise Refusal(422, f"{source.entry} has no main. Add the agent as: def main(task): ...")
+    _check_access(source.access, source.root, folder, allowance)
+    for file, line, keyword, text in _literals(source):
+        where = f"{file}, line {line}"
+        if keyword == "model":
+            if "model" not in options and is_qualified(text) and "OPTIMIZE_MODEL" not in os.environ:
+                _check_model(where, text, allowance)
+        elif not _inside(source.root / file / ".." / text, folder) or text.startswith("~"):
+            raise Refusal(
+                422, f"{where}: {keyword} names {text[:200]!r}, outside the upload. Upload it instead."
+            )
+    for target in source.targets:
+        for choice in target.choices:
+            if isinstance(choice, str) and is_qualified(choice):
+                _check_model(f"{target.file}, line {target.line}", choice, allowance)
+
+
+def _check_access(access: Access, root: Path, folder: Path, allowance: Allowance) -> None:
+    def refuse(what: str, name: str) -> Refusal:
+        return Refusal(
+            403,
+            f"access asks for the {'variable' if what == 'env' else what} {name[:200]!r}, which this "
+            f"server does not grant. Its operator can, with --allow-{what}.",
+        )
+
+    for host in access.hosts:
+        if not any(fnmatchcase(host.lower(), pattern.lower()) for pattern in allowance.hosts):
+            raise refuse("host", host)
+    for name in access.env:
+        if name not in allowance.env:
+            raise refuse("env", name)
+    for name in access.folders:
+        if name.startswith("~") or "\0" in name:
+            raise refuse("folder", name)
+        if not any(_inside(root / name, each) for each in (folder, *map(Path, allowance.folders))):
+            raise refuse("folder", name)
+
+
+def _check_model(where: str, name: str, allowance: Allowance) -> None:
+    if not allowance.has_model(name):
+        raise Refusal(
+            403,
+            f"{where}: this server does not serve the model {name[:200]!r}. It serves "
+            f"{', '.join(allowance.models)}; its operator can add one with --allow-model.",
+        )
+
+
+def _inside(path: Path, folder: Path) -> bool:
+    return "\0" not in str(path) and Path(os.path.realpath(path)).is_relative_to(folder)
+
+
+def _literals(source: Source) -> Iterator[tuple[str, int, str, str]]:
+    """The paths and models that the program spells out, each with its file, line and role."""
+    roles = {"Task": ("files", "hidden"), "llm": ("model",), "allm": ("model",), "Conversation": ("model",)}
+    for file, content in source.files.items():
+        tree = ast.parse(content)
+        for statement in tree.body if file == source.entry else ():
+            match statement:
+                case ast.Assign([ast.Name("tasks")], ast.Constant(str(text))):
+                    yield file, statement.lineno, "tasks", text
+        for node in ast.walk(tree):
+            match node:
+                case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in roles:
+                    for keyword in node.keywords:
+                        match keyword:
+                            case ast.keyword(str(role), ast.Constant(str(text))) if role in roles[name]:
+                                yield file, keyword.lineno, role, text

@@ -1,0 +1,205 @@
+"""The routes."""
+
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, FastAPI, Header, Query, Request, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from optimizer.core.errors import OptimizerError, Outage
+from optimizer.core.values import Status
+from optimizer.journal.agent_events import AgentResult
+from optimizer.journal.events import Result
+from optimizer_server import views
+from optimizer_server.guard import Guard, problem, reply
+from optimizer_server.jobs import Jobs
+from optimizer_server.queue import ACTIVE
+from optimizer_server.schemas import (
+    LOCAL_OPTIONS,
+    Accepted,
+    Answer,
+    Health,
+    Job,
+    JobOptions,
+    Page,
+    Problem,
+    Refusal,
+    Resumption,
+    Submission,
+)
+
+_MEANINGS = {
+    400: "The body cannot be parsed.",
+    401: "The token is missing or wrong.",
+    403: "The job asks for something that the operator does not allow.",
+    404: "There is no such job or interrupt.",
+    409: "The job's state, or an earlier use of the key, rules this out.",
+    413: "The body is too large.",
+    422: "The request is malformed.",
+    429: "The queue is full.",
+    503: "The server is shutting down, or cannot reach its database.",
+}
+_KEEP_ALIVE_SECONDS = 15
+# A report shows what programs and models wrote, so it gets no origin and loads nothing.
+_REPORT_POLICY = "sandbox allow-scripts; default-src 'unsafe-inline' data:"
+
+
+def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    schema = {"application/json": {"schema": Problem.model_json_schema()}}
+    return {status: {"description": _MEANINGS[status], "content": schema} for status in statuses}
+
+
+def create_app(jobs: Jobs, *, token: str, max_body_mb: float) -> FastAPI:
+    app = FastAPI(title="optimize serve", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.add_middleware(Guard, token=token, max_body_mb=max_body_mb)
+    for kind in (Refusal, OptimizerError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+
+    @app.get("/health", operation_id="health")
+    async def health() -> Health:
+        """Needs no token."""
+        return Health()
+
+    app.include_router(_routes(jobs))
+    return app
+
+
+def _routes(jobs: Jobs) -> APIRouter:
+    router = APIRouter(
+        prefix="/v1/jobs",
+        dependencies=[Security(HTTPBearer(auto_error=False))],  # For the schema. `Guard` does the checking.
+        responses=_refusals(401, 422, 503),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    home, queue = jobs.home, jobs.queue
+    # Slow requests have threads of their own, so that a burst of them never delays a status request.
+    admitting, cancelling = anyio.CapacityLimiter(4), anyio.CapacityLimiter(64)
+    streaming = anyio.CapacityLimiter(4)
+
+    @router.post("", status_code=202, responses=_refusals(400, 403, 409, 413, 429))
+    async def submit_job(
+        body: Submission,
+        response: Response,
+        idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    ) -> Accepted:
+        """Store a job durably. Sent again with the same Idempotency-Key and body, it gives the same job."""
+        ticket = await anyio.to_thread.run_sync(jobs.submit, body, idempotency_key, limiter=admitting)
+        response.headers["Location"] = f"/v1/jobs/{ticket.id}"
+        return Accepted(id=ticket.id, status=ticket.status)
+
+    @router.get("", response_model=Page)
+    def list_jobs(
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        cursor: Annotated[int | None, Query(ge=0, lt=2**53)] = None,
+        status: Status | None = None,
+    ) -> Response:
+        """Newest first."""
+        tickets = queue.page(limit=limit + 1, before=cursor, status=status)
+        more = tickets[limit - 1].number if len(tickets) > limit else None
+        return reply(Page(jobs=[views.summary(each) for each in tickets[:limit]], next_cursor=more))
+
+    @router.get("/{id}", response_model=Job, responses=_refusals(404))
+    def get_job(id: str) -> Response:
+        """Status, progress, pending interrupts and the link to MLflow."""
+        return reply(views.job(home, queue.get(id)))
+
+    @router.get(
+        "/{id}/events",
+        response_class=StreamingResponse,
+        responses={200: {"content": {"text/event-stream": {}}}, **_refusals(404)},
+    )
+    def follow_job(id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0) -> Response:
+        """The journal as server-sent events. When the job is neither queued nor running, `end` closes it."""
+        queue.get(id)
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        return StreamingResponse(stream(id, last_event_id), headers=headers, media_type="text/event-stream")
+
+    def poll(id: str, after: int) -> tuple[int, str, bool]:
+        # The row is read first: if it says that the job has ended, the journal read next is complete.
+        ticket = queue.get(id)
+        after, text = views.events(home, ticket, after)
+        if text or ticket.status in ACTIVE:
+            return after, text, False
+        return after, f"event: end\ndata: {bytes(reply(views.job(home, ticket)).body).decode()}\n\n", True
+
+    async def stream(id: str, after: int) -> AsyncIterator[str]:
+        spoke, ended = time.monotonic(), False
+        while not ended and not jobs.dispatcher.drained:
+            try:
+                after, text, ended = await anyio.to_thread.run_sync(poll, id, after, limiter=streaming)
+            except Outage:
+                text = ""
+            if text or time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
+                spoke = time.monotonic()
+                yield text or ": waiting\n\n"
+            else:
+                await anyio.sleep(0.2)
+
+    @router.get("/{id}/result", response_model=Result | AgentResult, responses=_refusals(404, 409))
+    def get_result(id: str) -> Response:
+        """What `--json` prints. For a stopped or cancelled job, the best so far."""
+        return Response(views.result(home, queue.get(id)), media_type="application/json")
+
+    @router.get("/{id}/diff", response_class=PlainTextResponse, responses=_refusals(404, 409))
+    def get_diff(id: str) -> str:
+        """A patch for `git apply`, empty if the winner is the baseline. Meanwhile, the best so far."""
+        return views.diff(home, queue.get(id))
+
+    @router.get("/{id}/report", response_class=HTMLResponse, responses=_refusals(404, 409))
+    def get_report(id: str) -> Response:
+        """The report, as one self-contained page."""
+        page = views.report(home, queue.get(id)).encode(errors="replace")
+        return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
+
+    @router.post("/{id}/cancel", response_model=Job, responses=_refusals(404, 409))
+    async def cancel_job(id: str) -> Response:
+        """Stop a job and keep its best so far. It can be resumed."""
+        return await anyio.to_thread.run_sync(
+            lambda: reply(views.job(home, jobs.cancel(id))), limiter=cancelling
+        )
+
+    @router.post("/{id}/resume", response_model=Job, responses=_refusals(400, 404, 409, 413, 429))
+    def resume_job(id: str, body: Resumption | None = None) -> Response:
+        """Queue a stopped, cancelled or failed job again, or a finished one with a higher cap."""
+        return reply(views.job(home, jobs.resume(id, body or Resumption())))
+
+    @router.post(
+        "/{id}/interrupts/{interrupt_id:path}", response_model=Job, responses=_refusals(400, 404, 409, 413)
+    )
+    def answer_interrupt(id: str, interrupt_id: str, body: Answer) -> Response:
+        """Approve or reject a pending interrupt. The agent then goes on."""
+        return reply(views.job(home, jobs.answer(id, interrupt_id, body)))
+
+    return router
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return problem(error.status, str(error))
+    if isinstance(error, HTTPException):
+        response = problem(error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+    if not isinstance(error, RequestValidationError):
+        return problem(503 if isinstance(error, Outage) else 409, str(error))
+    if isinstance(error.body, bytes):
+        return problem(422, "The body must be a JSON object, sent with Content-Type: application/json.")
+    return problem(422, " ".join(_cause(each) for each in error.errors()[:5]))
+
+
+def _cause(error: Mapping[str, Any]) -> str:
+    parts = [str(each)[:200] for each in error["loc"]]
+    place = ".".join(parts[1:]) or parts[0]
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON: {error['ctx']['error']} at character {place}."
+    if error["type"] != "extra_forbidden":
+        return f"{place}: {error['msg']}."
+    if parts[-1] in LOCAL_OPTIONS:
+        return f"{place}: only the server decides this. Leave it out."
+    known = f" A job's options are: {', '.join(JobOptions.model_fields)}." if "options" in parts[:-1] else ""
+    return f"{place}: unknown {'option' if known else 'field'}.{known}"

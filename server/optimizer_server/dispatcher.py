@@ -1,0 +1,165 @@
+"""Takes jobs from the queue, runs each in a child process, and takes over from servers that have gone."""
+
+import fcntl
+import logging
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from optimizer.core.errors import OptimizerError, Outage
+from optimizer.journal.home import Home
+from optimizer_server.endings import has_finished
+from optimizer_server.launcher import Child, Crashed
+from optimizer_server.queue import Queue, Ticket
+from optimizer_server.settings import Settings
+
+TICK = 0.2
+KILL_AFTER = 1.2
+"""Seconds from asking a job to stop to killing it. Its journal loses nothing either way."""
+MAX_CRASHES = 3
+
+log = logging.getLogger("optimizer.server")
+Start = Callable[[Ticket, threading.Event], Child | None]
+"""Launches a job's process, or returns None if the event is set before it can."""
+
+
+@dataclass
+class _Attempt:
+    ticket: Ticket
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class Dispatcher:
+    def __init__(self, queue: Queue, home: Home, settings: Settings, start: Start) -> None:
+        self._queue, self._home, self._settings, self._start = queue, home, settings, start
+        self._attempts: dict[str, _Attempt] = {}
+        self._wake = threading.Event()
+        self._renewed = 0.0
+        self._deadline = math.inf
+        self._name = secrets.token_hex(8)
+        self._badges = home.path / "servers"
+        self._badges.mkdir(parents=True, exist_ok=True)
+        # Held for life, so that others learn of a death at once and need not wait out the lease.
+        self._badge = open(self._badges / self._name, "w")  # noqa: SIM115
+        fcntl.flock(self._badge, fcntl.LOCK_EX)
+
+    @property
+    def draining(self) -> bool:
+        return self._deadline < math.inf
+
+    @property
+    def drained(self) -> bool:
+        return self.draining and not self._attempts
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def drain(self, seconds: float) -> None:
+        """Take no more jobs. Those still running after `seconds` go back to the queue."""
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def run(self) -> None:
+        """Returns once drained."""
+        complaint = ""
+        while not self.drained:
+            self._wake.clear()
+            if time.monotonic() >= self._deadline:
+                for attempt in list(self._attempts.values()):
+                    attempt.stop.set()
+            try:
+                self._tick()
+                complaint = ""
+            except (Outage, OSError) as error:
+                if complaint != (complaint := str(error)):
+                    log.warning("%s Trying again.", error)
+            self._wake.wait(TICK)
+        (self._badges / self._name).unlink(missing_ok=True)
+        self._badge.close()
+
+    def _tick(self) -> None:
+        attempts, lease = dict(self._attempts), self._settings.lease
+        if attempts and time.monotonic() - self._renewed > lease / 4:
+            self._queue.renew(self._name, list(attempts), lease)
+            self._renewed = time.monotonic()
+        running = self._queue.running()
+        wanted = {each.id for each in running if each.owner == self._name and not each.cancelling}
+        for id in attempts.keys() - wanted:
+            attempts[id].stop.set()
+        for ticket in running:
+            if ticket.id not in attempts and self._abandoned(ticket):
+                self._settle(ticket, {"status": "queued"})
+        while not self.draining and len(self._attempts) < self._settings.concurrency:
+            taken = self._queue.take(self._name, lease)
+            if taken is None or taken.id in self._attempts:
+                break
+            self._attempts[taken.id] = attempt = _Attempt(taken)
+            threading.Thread(target=self._attend, args=(attempt,), daemon=True).start()
+
+    def _abandoned(self, ticket: Ticket) -> bool:
+        if ticket.owner == self._name or ticket.due < time.time():
+            return True
+        badge = self._badges / str(ticket.owner)
+        with suppress(FileNotFoundError), open(badge) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            badge.unlink()
+        return True
+
+    def _attend(self, attempt: _Attempt) -> None:
+        log.info("Job %s: running", attempt.ticket.id)
+        try:
+            ending = self._watch(attempt)
+        except OptimizerError as error:
+            ending = {"status": "stopped" if isinstance(error, Outage) else "failed", "error": str(error)}
+        except Exception:
+            log.exception("Job %s could not be started", attempt.ticket.id)
+            ending = self._crashed(attempt.ticket)
+        try:
+            self._settle(attempt.ticket, ending)
+        except OptimizerError as error:
+            # The row now looks abandoned. Whoever takes it reads the ending from the journal.
+            log.warning("Job %s: %s", attempt.ticket.id, error)
+        finally:
+            del self._attempts[attempt.ticket.id]
+            self.wake()
+
+    def _watch(self, attempt: _Attempt) -> dict[str, Any]:
+        child = self._start(attempt.ticket, attempt.stop)
+        if child is None:
+            return {"status": "queued"}
+        kill_at = math.inf
+        try:
+            while (ending := child.reply(0.05)) is None:
+                if attempt.stop.is_set() and kill_at == math.inf:
+                    child.stop()
+                    kill_at = time.monotonic() + KILL_AFTER
+                if time.monotonic() > kill_at:
+                    child.kill()
+                    raise Crashed
+        except Crashed:
+            return {"status": "queued"} if attempt.stop.is_set() else self._crashed(attempt.ticket)
+        finally:
+            child.close()
+        return {"status": "queued"} if attempt.stop.is_set() and ending["status"] == "stopped" else ending
+
+    def _crashed(self, ticket: Ticket) -> dict[str, Any]:
+        if ticket.crashes + 1 < MAX_CRASHES:
+            return {"status": "queued", "crashed": True, "wait": 1}
+        return {
+            "status": "stopped",
+            "error": f"Its process died {MAX_CRASHES} times, perhaps for lack of memory. It can be resumed.",
+        }
+
+    def _settle(self, ticket: Ticket, ending: dict[str, Any]) -> None:
+        if ending["status"] == "queued" and has_finished(self._home, ticket.id, ticket.mark):
+            ending = {"status": "finished"}
+        status = self._queue.settle(ticket, **ending)
+        if status is not None:
+            log.info("Job %s: %s", ticket.id, status)

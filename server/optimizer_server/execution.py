@@ -1,0 +1,109 @@
+"""One attempt at a job, in the job's own process: start its run if it has no journal, or else resume it."""
+
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from optimizer import agents
+from optimizer.core.errors import OptimizerError, Outage, Stopped
+from optimizer.core.options import Options
+from optimizer.journal.agent_events import pending
+from optimizer.journal.events import StatusChanged
+from optimizer.journal.home import Home, RunBusy
+from optimizer.runs import optimization
+from optimizer.targets import read_program
+from optimizer_server.admission import check_program, run_options
+from optimizer_server.endings import has_finished
+from optimizer_server.queue import Ticket
+from optimizer_server.schemas import RESUME_OPTIONS, Refusal
+from optimizer_server.settings import Allowance
+from optimizer_server.workspace import Upload, Workspace
+
+PRELOAD = (__name__, "optimizer.agents.lifecycle", "optimizer.models.endpoint")
+"""What every job would otherwise import for itself."""
+
+
+def attempt(
+    home: Home,
+    ticket: Ticket,
+    upload: Upload,
+    allowance: Allowance,
+    ray: str | None,
+    shared: Mapping[str, str],
+) -> dict[str, Any]:
+    """Returns the arguments of `Queue.settle`."""
+    workspace, stop = Workspace(home, ticket.id), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    os.environ.update(shared, OPTIMIZE_WITHIN=str(workspace.files))
+    try:
+        with workspace.lock():
+            if has_finished(home, ticket.id, ticket.mark):
+                return {"status": "finished"}
+            with open(workspace.log, "a") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            if not home.has(ticket.id):
+                workspace.unpack(upload)
+            # Again, as this server may allow less than the one that accepted the job.
+            source = read_program(workspace.files / ticket.program)
+            check_program(source, workspace.files, ticket.kind, ticket.options, allowance)
+            if ticket.kind == "agent":
+                status, error = _run_agent(home, ticket, workspace)
+            else:
+                status, error = _optimize(home, ticket, workspace, ray, stop), ""
+    except RunBusy:
+        return {"status": "queued", "wait": 1}
+    except (OptimizerError, Refusal, OSError) as raised:
+        status, error = "stopped" if isinstance(raised, Outage | Stopped | OSError) else "failed", str(raised)
+        if has_finished(home, ticket.id, 0):
+            status = "finished"  # A resume was refused, and the result stands.
+    if status == "paused":
+        return {"status": status}
+    return {"status": status, "error": error.replace(f"{workspace.files}/", "") or None}
+
+
+def _optimize(
+    home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, stop: threading.Event
+) -> str:
+    if not home.has(ticket.id):
+        options = replace(_options(ticket, workspace), ray=ray)
+        return optimization.run(workspace.files / ticket.program, options, home, _ignore, stop).status
+    changes = {name: value for name, value in ticket.options.items() if name in RESUME_OPTIONS}
+    return optimization.resume(ticket.id, changes | {"ray": ray}, home, _ignore, stop).status
+
+
+def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[str, str]:
+    given = ticket.options
+    if not home.has(ticket.id):
+        ended = agents.execute(
+            workspace.files / ticket.program,
+            home=home,
+            options=_options(ticket, workspace),
+            input=given.get("input"),
+            approve=given.get("approve", ()),
+            reject=given.get("reject", ()),
+            sandboxed=True,
+        )
+        return ended.status, ended.message
+    with home.open(ticket.id) as journal:
+        last, waiting = journal.last(StatusChanged), {each.request.id for each in pending(journal)}
+    answers = {id: agents.Answer(**answer) for id, answer in ticket.answers.items() if id in waiting}
+    if last and (last.status == "failed" or (last.status == "paused" and not answers)):
+        return last.status, last.message
+    ended = agents.resume(
+        ticket.id, home=home, answers=answers, max_cost=given.get("max_cost"), max_time=given.get("max_time")
+    )
+    return ended.status, ended.message
+
+
+def _options(ticket: Ticket, workspace: Workspace) -> Options:
+    # The upload is never the working folder: Ray would put that on its workers' import path.
+    options = run_options(ticket.options)
+    return replace(options, run_id=ticket.id, tasks=options.tasks and str(workspace.files / options.tasks))
+
+
+def _ignore(event: object) -> None:
+    """Clients read the journal."""

@@ -1,0 +1,160 @@
+"""What the API's verbs do."""
+
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+from optimizer.journal.events import Planned
+from optimizer.journal.home import Home
+from optimizer.models import Models, default_model
+from optimizer.models.names import is_embedded
+from optimizer_server import admission, endings, execution, views
+from optimizer_server.dispatcher import Dispatcher
+from optimizer_server.launcher import Child, Launcher
+from optimizer_server.queue import Queue, Ticket
+from optimizer_server.schemas import Answer, Refusal, Resumption, Submission
+from optimizer_server.settings import Allowance, Settings
+from optimizer_server.workspace import Upload
+
+CANCEL_SECONDS = 2.0
+_OWN_SECRETS = ("OPTIMIZE_API_TOKEN", "OPTIMIZE_DATABASE", "PGPASSWORD")
+
+
+class Jobs:
+    def __init__(self, settings: Settings, home: Home, models: Models) -> None:
+        self.home, self._settings, self._models = home, settings, models
+        self._allowance = Allowance(
+            models=tuple(
+                dict.fromkeys([default_model(None), *(settings.allow_model or ("local", "openai/*"))])
+            ),
+            workers=settings.max_workers,
+            hosts=settings.allow_host,
+            folders=tuple(str(Path(each).expanduser().resolve()) for each in settings.allow_folder),
+            env=settings.allow_env,
+        )
+        self.queue = Queue(settings.database, home, limit=settings.max_queued)
+        environment = {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
+        environment["OPTIMIZE_HOME"] = str(home.path)
+        environment["OPTIMIZE_ALLOWED_MODELS"] = ",".join(self._allowance.models)
+        self._launcher = Launcher(environment, execution.PRELOAD)
+        self.dispatcher = Dispatcher(self.queue, home, settings, self._start)
+
+    def submit(self, body: Submission, key: str | None) -> Ticket:
+        options = _given(body.options)
+        inner = options.pop("kind", None)
+        if body.kind and inner and body.kind != inner:
+            raise Refusal(422, f'kind is "{body.kind}" but options.kind is "{inner}". Give only one.')
+        kind = body.kind or inner or "optimization"
+        admission.check_options(options, kind, self._allowance)
+        upload = {"files": body.files, "binary_files": body.binary_files}
+        content = json.dumps([kind, body.program, options, upload], sort_keys=True)
+        fingerprint = hashlib.sha256(content.encode()).hexdigest()
+        if earlier := self.queue.earlier(key, fingerprint):
+            return earlier
+        if self.dispatcher.draining:
+            raise Refusal(503, "This server is shutting down. Try again.")
+        admission.check_upload(self._launcher, upload, body.program, kind, options, self._allowance)
+        ticket = self.queue.submit(
+            kind=kind, program=body.program, options=options, files=upload, key=key, fingerprint=fingerprint
+        )
+        self.dispatcher.wake()
+        return ticket
+
+    def cancel(self, id: str) -> Ticket:
+        """Returns once the job has stopped, or when it should have."""
+        ticket, deadline = self.queue.cancel(id), time.monotonic() + CANCEL_SECONDS
+        self.dispatcher.wake()
+        while ticket.status == "running" and time.monotonic() < deadline:
+            time.sleep(0.05)
+            ticket = self.queue.get(id)
+        return ticket
+
+    def resume(self, id: str, body: Resumption) -> Ticket:
+        ticket, options = self.queue.get(id), _given(body.options)
+        admission.check_options(options, ticket.kind, self._allowance)
+        if ticket.kind == "agent":
+            if ticket.status in ("finished", "failed"):
+                raise Refusal(409, f"Job {id} has {ticket.status}, and an agent cannot go on from that.")
+        elif not self._raises_a_cap(id, options) and ticket.status == "finished":
+            example = '{"options": {"max_rollouts": N}}'
+            raise Refusal(409, f"Job {id} has finished. To search on, raise one of its caps: {example}")
+        if ticket.status == "paused":
+            raise Refusal(409, f"Job {id} waits for an answer: POST /v1/jobs/{id}/interrupts/INTERRUPT_ID")
+        ticket = self.queue.resume(id, options, mark=endings.mark(self.home, id))
+        self.dispatcher.wake()
+        return ticket
+
+    def _raises_a_cap(self, id: str, options: Mapping[str, Any]) -> bool:
+        if not self.home.has(id):
+            return False
+        with self.home.open(id) as journal:
+            plan = journal.last(Planned)
+        caps = {
+            name: cap for name in options if name.startswith("max_") and (cap := getattr(plan, name, None))
+        }
+        for name, cap in caps.items():
+            if options[name] < cap:
+                raise Refusal(422, f"options.{name}: a resume can only raise it, and it is {cap:g}.")
+        return any(options[name] > cap for name, cap in caps.items())
+
+    def answer(self, id: str, interrupt: str, body: Answer) -> Ticket:
+        ticket = self.queue.get(id)
+        pending = [each.id for each in views.job(self.home, ticket).interrupts]
+        if interrupt not in pending and interrupt not in ticket.answers:
+            raise Refusal(
+                404,
+                f"Job {id} has no pending interrupt {interrupt[:100]!r}. It has: {pending}.",
+            )
+        ticket = self.queue.answer(id, interrupt, body.model_dump())
+        self.dispatcher.wake()
+        return ticket
+
+    def wait_until_ready(self) -> None:
+        self._launcher.wait_until_warm()
+
+    def close(self) -> None:
+        self._launcher.close()
+        self.queue.close()
+
+    def _start(self, ticket: Ticket, stop: threading.Event) -> Child | None:
+        upload = self.queue.files(ticket.id)
+        shared: dict[str, str] = {}
+        for name in self._embedded(ticket, upload):
+            # The first job may wait minutes for a download, and must still be quick to cancel.
+            sharing: Future[dict[str, str]] = Future()
+            threading.Thread(target=self._share, args=(name, sharing), daemon=True).start()
+            while not wait([sharing], 0.1).done:
+                if stop.is_set():
+                    return None
+            shared |= sharing.result()
+        return self._launcher.launch(
+            execution.attempt, self.home, ticket, upload, self._allowance, self._settings.ray, shared
+        )
+
+    def _share(self, name: str, sharing: "Future[dict[str, str]]") -> None:
+        try:
+            sharing.set_result(self._models.share(name))
+        except Exception as error:
+            sharing.set_exception(error)
+
+    def _embedded(self, ticket: Ticket, upload: Upload) -> list[str]:
+        """The embedded models that a job's options or its program name."""
+        names = [default_model(ticket.options.get("model")), ticket.options.get("reflection_model", "")]
+        code = [text for path, text in upload["files"].items() if path.endswith(".py")]
+        for name in self._allowance.models:
+            if any(f'"{name}"' in text or f"'{name}'" in text for text in code):
+                names.append(name)
+        return [
+            name for name in dict.fromkeys(names) if is_embedded(name) and self._allowance.has_model(name)
+        ]
+
+
+def _given(options: Any) -> dict[str, Any]:
+    given: Mapping[str, Any] = options.model_dump(exclude_defaults=True)
+    return dict(given)

@@ -1,0 +1,117 @@
+"""Chooses what `optimize run --server` uploads: what the run would read, less what is private or ignored."""
+
+import base64
+import os
+import subprocess
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from optimizer.core.errors import UsageError
+from optimizer.core.options import Options
+from optimizer.journal.home import Home
+from optimizer.rollouts import Runner
+from optimizer.runs.subject import inspect
+from optimizer.sandbox.policy import is_private
+from optimizer.targets import Source
+
+
+def pack(source: Source, options: Options, home: Home, notify: Callable[[str], None]) -> dict[str, Any]:
+    """The body of POST /v1/jobs. Its paths start at the deepest folder that holds all the files."""
+    task_file = Path(options.tasks).expanduser().resolve() if options.tasks else None
+    named = {source.root / name for name in source.files} | _data(source, options, home)
+    named |= {task_file} if task_file else set()
+    found = {file for path in named for file in _files(path, home)}
+    withheld = _ignored(found) | {each for each in found if _is_private(each, named)}
+    for path in sorted(named):
+        under = {each for each in found if each.is_relative_to(path)}
+        if under and under <= withheld:
+            raise UsageError(
+                f"The run needs {path}, which is private or ignored by git, and so is never uploaded. "
+                "Stop ignoring it, or use a copy that is not ignored."
+            )
+    if withheld:
+        names = sorted({each.name for each in withheld})
+        notify(f"Not uploaded, being private or ignored: {', '.join(names[:5])}{', ...' * (len(names) > 5)}")
+    root = Path(os.path.commonpath([each.parent for each in named]))
+    body: dict[str, Any] = {"files": {}, "binary_files": {}}
+    for file in sorted(found - withheld):
+        name, content = file.relative_to(root).as_posix(), file.read_bytes()
+        try:
+            body["files"][name] = content.decode()
+        except UnicodeDecodeError:
+            body["binary_files"][name] = base64.b64encode(content).decode()
+    chosen = {
+        each.name: getattr(options, each.name) for each in fields(Options) if not each.metadata["local"]
+    }
+    chosen["tasks"] = task_file and task_file.relative_to(root).as_posix()
+    return body | {"program": (source.root / source.entry).relative_to(root).as_posix(), "options": chosen}
+
+
+def _data(source: Source, options: Options, home: Home) -> set[Path]:
+    """The tasks' files and the declared folders. An absolute declared folder is taken to be the server's."""
+    with Runner(source, secret=[home.path]) as runner:
+        declared = None if options.tasks else runner.inspect().tasks_path
+        tasks = inspect(source, runner, options).tasks
+    names: list[str | Path] = [each for each in source.access.folders if not each.startswith(("/", "~"))]
+    names += [each for task in tasks for each in (task.files, task.hidden) if isinstance(each, str | Path)]
+    return {Path(os.path.normpath(source.root / each)) for each in [*names, *filter(None, [declared])]}
+
+
+def _files(path: Path, home: Home) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, folders, names in os.walk(path):
+        skipped = {"__pycache__", *([home.path.name] if Path(folder) == home.path.parent else [])}
+        folders[:] = [name for name in folders if name not in skipped and not is_private(name)]
+        yield from filter(Path.is_file, (Path(folder, name) for name in names))
+
+
+def _is_private(file: Path, named: Collection[Path]) -> bool:
+    """A link counts as private unless it leads to something that is uploaded anyway."""
+    if not file.is_symlink():
+        return is_private(file.name)
+    target = file.resolve()
+    within = file in named or any(target.is_relative_to(each.resolve()) for each in named)
+    hidden = is_private(file.name) or any(map(is_private, target.parts))
+    return hidden or not within or bool(_ignored([target]))
+
+
+def _ignored(files: Collection[Path]) -> set[Path]:
+    """Git decides inside a repository. Elsewhere the .gitignore files above each file do."""
+    repositories: dict[Path | None, list[Path]] = {}
+    for file in files:
+        top = next((each for each in file.parents if (each / ".git").exists()), None)
+        repositories.setdefault(top, []).append(file)
+    found: set[Path] = set()
+    for top, group in repositories.items():
+        by_git = _ignored_by_git(top, group) if top else None
+        found |= _ignored_by_rules(group) if by_git is None else by_git
+    return found
+
+
+def _ignored_by_git(top: Path, files: list[Path]) -> set[Path] | None:
+    with suppress(OSError):
+        command, names = ["git", "check-ignore", "--stdin", "-z"], b"\0".join(map(os.fsencode, files))
+        asked = subprocess.run(command, cwd=top, input=names, capture_output=True, check=False)
+        if asked.returncode in (0, 1):
+            return {Path(os.fsdecode(name)) for name in asked.stdout.split(b"\0") if name}
+    return None
+
+
+def _ignored_by_rules(files: list[Path]) -> set[Path]:
+    rules = {
+        folder: GitIgnoreSpec.from_lines((folder / ".gitignore").read_text(errors="replace").splitlines())
+        for folder in {folder for file in files for folder in file.parents}
+        if (folder / ".gitignore").is_file()
+    }
+    return {
+        file
+        for file in files
+        for folder, spec in rules.items()
+        if file.is_relative_to(folder) and spec.match_file(file.relative_to(folder))
+    }

@@ -1,0 +1,127 @@
+"""The bodies of requests and replies."""
+
+from dataclasses import fields
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
+
+from optimizer.core.options import RESUMABLE, Options
+from optimizer.core.values import Status
+from optimizer.journal.events import RunKind
+
+LOCAL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["local"])
+AGENT_OPTIONS = ("input", "approve", "reject")
+RESUME_OPTIONS = tuple(name for name in RESUMABLE if name not in LOCAL_OPTIONS)
+
+
+class Refusal(Exception):
+    """A request that cannot be met, with the HTTP status that says why."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _fields(*names: str) -> dict[str, Any]:
+    """Pydantic's form of `Options`, so that a new flag is a new job option with no change here."""
+    found = {}
+    for each in fields(Options):
+        if each.name in names:
+            least = each.metadata["least"]
+            bounds: dict[str, Any] = {} if least is None else {"ge": least, "lt": 2**32}
+            found[each.name] = (each.type, Field(each.default, description=each.metadata["help"], **bounds))
+    return found
+
+
+class _ExecOptions(Body):
+    kind: RunKind | None = Field(None, description="The same as the job's `kind`.")
+    input: str | None = Field(None, description="Agents only: the input. Default: the first task.")
+    approve: list[str] = Field([], description="Agents only: effects to approve without asking.")
+    reject: list[str] = Field([], description="Agents only: effects to reject without asking.")
+
+
+JobOptions = create_model(
+    "JobOptions",
+    __base__=_ExecOptions,
+    __doc__="The flags of `optimize run` or `optimize exec`. `tasks` names an uploaded file or folder.",
+    **_fields(*(each.name for each in fields(Options) if each.name not in LOCAL_OPTIONS)),
+)
+ResumeOptions = create_model("ResumeOptions", __base__=Body, **_fields(*RESUME_OPTIONS))
+
+
+class Submission(Body):
+    files: dict[str, str] = Field(
+        description="Relative path to text: the program, its modules and its tasks."
+    )
+    binary_files: dict[str, str] = Field(
+        {}, description="Relative path to base64, for files that are not text."
+    )
+    program: str = Field(description="Which of `files` is the program.")
+    kind: RunKind | None = Field(
+        None, description="`optimization` (the default), or `agent` to run `main` once."
+    )
+    options: JobOptions = JobOptions()  # type: ignore[valid-type]
+
+
+class Resumption(Body):
+    options: ResumeOptions = ResumeOptions()  # type: ignore[valid-type]
+
+
+class Answer(Body):
+    approve: bool
+    value: JsonValue = Field(None, description="With an approval: what `interrupt` returns.")
+    message: str = Field("", description="With a rejection: why.")
+
+
+class Accepted(BaseModel):
+    id: str
+    status: Status
+
+
+class Summary(Accepted):
+    kind: RunKind
+    program: str
+    created: datetime
+    updated: datetime
+    error: str | None = Field(
+        description="Why the job failed or stopped, or why its last resume was refused."
+    )
+
+
+class Progress(BaseModel):
+    rollouts: int = 0
+    max_rollouts: int | None = None
+    candidates: int = 0
+    best_score: float | None = Field(None, description="The best validation score so far.")
+
+
+class Interrupt(BaseModel):
+    id: str
+    effect: str
+    message: str
+    data: Any = None
+
+
+class Job(Summary):
+    progress: Progress = Progress()
+    interrupts: list[Interrupt] = Field([], description="Requests that wait for an answer.")
+    mlflow_run_id: str | None = None
+    mlflow_url: str | None = None
+
+
+class Page(BaseModel):
+    jobs: list[Summary]
+    next_cursor: int | None = Field(description="Pass as `cursor` for the next page; null on the last.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The place, the cause and the mend.")

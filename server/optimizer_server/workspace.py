@@ -1,0 +1,81 @@
+"""A job's folder on the server, and the rules for the paths in an upload."""
+
+import base64
+import fcntl
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from optimizer.journal.home import Home, RunBusy
+from optimizer_server.schemas import Refusal
+
+MAX_FILES = 10_000
+Upload = Mapping[str, Mapping[str, str]]
+"""A submission's `files` and `binary_files`, under those two keys."""
+
+
+def check_path(where: str, path: str) -> None:
+    parts = path.split("/")
+    if path.startswith(("/", "~")) or path[1:3] in (":/", ":\\"):
+        cause = "is absolute"
+    elif ".." in parts:
+        cause = 'has a ".." in it'
+    elif "" in parts or "." in parts:
+        cause = 'has an empty or "." part'
+    elif "\\" in path or not path.isprintable():
+        cause = "has a backslash or a control character"
+    elif len(path.encode()) > 700 or len(parts) > 50 or any(len(part.encode()) > 255 for part in parts):
+        cause = "is too long"
+    else:
+        return
+    raise Refusal(
+        422, f"{where}: the path {path[:200]!r} {cause}. Use a relative one, such as data/tasks.csv."
+    )
+
+
+def decode(upload: Upload) -> dict[str, bytes]:
+    if sum(map(len, upload.values())) > MAX_FILES:
+        raise Refusal(413, f"A job may have at most {MAX_FILES} files.")
+    found: dict[str, bytes] = {}
+    for field, files in upload.items():
+        for path, text in files.items():
+            check_path(field, path)
+            if path in found:
+                raise Refusal(422, f"{path} is in both files and binary_files. Send it once.")
+            try:
+                found[path] = text.encode() if field == "files" else base64.b64decode(text, validate=True)
+            except ValueError:
+                form = "Unicode text" if field == "files" else "base64"
+                raise Refusal(422, f"{field}: the content of {path} is not valid {form}.") from None
+    if clashes := found.keys() & {str(folder) for path in found for folder in Path(path).parents}:
+        raise Refusal(422, f"files: {min(clashes)} is both a file and a folder.")
+    return found
+
+
+def write(files: Mapping[str, bytes], folder: Path) -> None:
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+class Workspace:
+    def __init__(self, home: Home, job_id: str) -> None:
+        self.folder = home.path / "jobs" / job_id
+        self.files = self.folder / "files"
+        self.log = self.folder / "log"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The journal's claim, widened to the time before the job has a journal."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self.folder / "lock", "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RunBusy(f"Job {self.folder.name} is running in another process.") from None
+            yield
+
+    def unpack(self, upload: Upload) -> None:
+        shutil.rmtree(self.files, ignore_errors=True)
+        write(decode(upload), self.files)

@@ -1,0 +1,113 @@
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from experiments import service_kills
+from experiments.service_rig import Server, submission, until
+from optimizer.journal.events import StatusChanged
+from optimizer.journal.home import Home
+
+
+def statuses(server, id):
+    with Home(server.home).open(id) as journal:
+        return [each.status for each in journal.all(StatusChanged)]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_every_job_finishes_once_though_servers_are_killed(request, tmp_path, database):
+    url = request.getfixturevalue("postgres") if database == "postgres" else None
+    tally = service_kills.measure(tmp_path, 6, url)
+    assert (tally.stored, tally.finished_once) == (6, 6)
+    assert tally.repeated_calls <= tally.kills * service_kills.CONCURRENCY * service_kills.WORKERS
+
+
+def test_a_server_is_bounded_drains_on_sigterm_and_takes_its_processes_with_it(tmp_path, model, slow_program):
+    with Server(tmp_path, model.env, "--concurrency", "1", "--max-queued", "1", "--drain", "200") as server:
+        running = server.submit(submission(slow_program))
+        until(lambda: model.held)
+        waiting = server.submit(submission(slow_program))
+        full = server.request("POST", "/v1/jobs", submission())
+        assert (full.status, full.headers["retry-after"]) == (429, "5")
+        assert server.job(waiting)["status"] == "queued"
+        assert server.request("POST", f"/v1/jobs/{waiting}/cancel").json["status"] == "cancelled"
+
+        server.process.terminate()
+        until(lambda: server.request("POST", "/v1/jobs", submission("")).status == 503)
+        server.request("POST", f"/v1/jobs/{waiting}/resume")
+        model.gate.set()
+        server.process.communicate()
+        assert server.process.returncode == 0
+        assert statuses(server, running) == ["running", "finished"]
+        assert not Home(tmp_path).has(waiting)
+
+        model.gate.clear()
+        model.held.clear()
+        server.start()
+        until(lambda: model.held)
+        descendants = psutil.Process(server.process.pid).children(recursive=True)
+        server.kill()
+        until(lambda: all(map(is_gone, descendants)))
+
+        model.held.clear()
+        server.start()
+        until(lambda: model.held)
+        server.process.terminate()
+        until(lambda: server.request("POST", "/v1/jobs", submission("")).status == 503)
+        server.process.terminate()
+        server.process.communicate()
+        model.gate.set()
+        server.start()
+        assert server.ended(waiting)["status"] == "finished"
+        assert statuses(server, waiting).count("finished") == 1
+
+
+def test_a_frozen_servers_job_is_taken_over_but_never_run_twice(tmp_path, model, slow_program):
+    with Server(tmp_path, model.env, "--lease", "2") as frozen:
+        id = frozen.submit(submission(slow_program))
+        until(lambda: model.held)
+        frozen.process.send_signal(signal.SIGSTOP)
+        with Server(tmp_path, model.env) as other:
+            until(lambda: other.log.read_text().count(f"{id}: queued") >= 2)
+            model.gate.set()
+            assert other.ended(id)["status"] == "finished"
+            assert statuses(other, id) == ["running", "finished"]
+
+
+def test_a_job_whose_process_is_killed_goes_on(server, model, slow_program):
+    id = server.submit(submission(slow_program))
+    until(lambda: model.held)
+    lock = str(server.home / "jobs" / id / "lock")
+    (launcher,) = psutil.Process(server.process.pid).children()
+    next(each for each in launcher.children() if lock in (file.path for file in each.open_files())).kill()
+    launcher.kill()
+    model.gate.set()
+    assert server.ended(id)["status"] == "finished"
+    assert statuses(server, id) == ["running", "running", "finished"]
+
+
+def test_without_a_token_one_is_made_and_each_job_links_to_mlflow(tmp_path, model):
+    with Server(tmp_path, model.env | {"OPTIMIZE_API_TOKEN": "", "OPTIMIZE_TRACKING": "on"}) as server:
+        assert server.url.startswith("http://127.0.0.1:")
+        assert server.request("GET", "/v1/jobs", headers={"Authorization": "Bearer "}).status == 401
+        server.token = server.process.stdout.readline().strip().removeprefix("OPTIMIZE_API_TOKEN=")
+        id = server.submit(submission("def main(task): return 1", kind="agent"))
+        job = until(lambda: (job := server.job(id))["mlflow_run_id"] and job)
+        assert job["mlflow_url"].endswith(f"/runs/{job['mlflow_run_id']}")
+        server.ended(id)
+
+
+def test_a_port_in_use_is_explained(server):
+    command = [sys.executable, "-m", "optimizer", "serve", "--port", str(server.port)]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 2
+    assert "Choose another --host or --port" in " ".join(ran.stderr.split())
