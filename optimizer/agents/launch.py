@@ -38,7 +38,6 @@ def settings(started: Started) -> tuple[Options, Launch]:
 
 
 def first_task(path: Path, options: Options) -> Task:
-    _check_within(path)
     tasks = load_tasks(path, input_column=options.input_column, expected_column=options.expected_column)
     return tasks[0] if tasks else Task()
 
@@ -49,15 +48,7 @@ def declared_task(program: Path, options: Options, path: str | None = None, task
         return first_task(program.parent / path, options)
     if task is None:
         return Task()
-    if isinstance(task["files"], str):
-        _check_within(program.parent / task["files"])
     return settle([Task(**task)], program.parent)[0]
-
-
-def _check_within(path: Path) -> None:
-    within = os.environ.get("OPTIMIZE_WITHIN")
-    if within and not path.expanduser().resolve().is_relative_to(Path(within).resolve()):
-        raise UsageError(f"The tasks name {path}, which is outside the job's files. Upload it instead.")
 
 
 def set_out(task: Task, launch: Launch, work: Path, stage: Stage) -> Launched:
@@ -100,5 +91,6 @@ def environment(source: Source, door: Door, *, sandboxed: bool, work: Path) -> d
         "OPENAI_BASE_URL": door.url,
         "OPENAI_API_BASE": door.url,
         "OPENAI_API_KEY": door.token,
+        "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # Or else DSPy downloads a price list.
         "PYTHONHASHSEED": "0",  # A resume must walk a set in the same order.
     }

@@ -66,6 +66,8 @@ class Replay(Recorder):
         self._ahead = {path for path in saved if path[0] != "x" and skipped.isdisjoint(_above(path))}
         """The saved calls that the replay has still to meet. Those of raw threads may never come."""
         self._ahead_below = Counter(each for path in self._ahead for each in _above(path))
+        waits = {each for path in saved if saved[path].pending for each in (path, *_above(path))}
+        self._cut_short = self._ahead - self.finished - waits
         self._known = {*saved, *ended_branches, *(each for path in saved for each in _above(path))}
         self._live: set[str] = set()
         self._active: set[str] = set()
@@ -191,7 +193,11 @@ class Replay(Recorder):
                 await asyncio.sleep(0.005)
 
     def _go_live(self, frame: Frame) -> None:
-        self._live.update(each.path for each in frame.lineage())
+        """Nothing printed from here on is old. A call that was cut short says that only of itself."""
+        for each in frame.lineage():
+            self._live.add(each.path)
+            if each.path in self._cut_short:
+                break
 
     def replaying(self, frame: Frame) -> bool:
         self._active.add(frame.path)

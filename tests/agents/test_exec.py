@@ -197,3 +197,11 @@ def test_a_job_cannot_take_its_files_from_outside_its_folder(agent, files, monke
     agent.program = job / "program.py"
     with pytest.raises(UsageError, match="outside"):
         agent.write("tasks = [Task(files='../files')]\ndef main(task): pass").run(sandboxed=True)
+
+
+@pytest.mark.parametrize("no_sandbox", [False, True])
+def test_shell_is_sandboxed_under_exec_unless_that_is_turned_off(agent, no_sandbox):
+    (outside := agent.folder / "outside.txt").write_text("private")
+    agent.write(f"from optimizer.tools import shell\ndef main(task): return shell('cat {outside}')")
+    output = agent.run({"no_sandbox": no_sandbox}, approve=["shell"]).output
+    assert ("private" if no_sandbox else "Permission denied") in output

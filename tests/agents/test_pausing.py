@@ -150,6 +150,20 @@ def test_a_pause_is_not_swallowed_and_cleanup_waits_for_the_real_end(agent, capf
     assert capfd.readouterr().out == "cleaning\n"
 
 
+def test_a_call_that_timed_out_before_the_pause_does_not_make_output_repeat(agent, capfd):
+    agent.write("""
+        async def main(task):
+            try:
+                await asyncio.wait_for(step(asyncio.sleep, 600), 0.05)
+            except TimeoutError:
+                print("timed out")
+            interrupt("ask", "Go?")
+            print("went on")
+    """).run()
+    assert agent.approve().status == "finished"
+    assert capfd.readouterr().out == "timed out\nwent on\n"
+
+
 def test_results_and_exceptions_come_back_with_their_types_and_handlers_are_not_asked_again(agent):
     agent.write("""
         from dataclasses import dataclass
