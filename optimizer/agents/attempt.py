@@ -107,6 +107,8 @@ class Attempt:
             "program": str(program),
             "files": {name: each.decode("latin-1") for name, each in files.items()},
             "sandbox": box,
+            "dspy": "dspy" in self.source.imports,
+            "seed": self.options.seed,
             "no_sandbox": self.options.no_sandbox,
             "dir": str(self.work),
             "task": plain(self.journal.get(Launched)),

@@ -72,6 +72,16 @@ def _serve_patched(files: Mapping[str, str]) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
+def _point_dspy_at_gateway(seed: int) -> None:
+    """As in a rollout, so that a program which can be optimized can be executed too."""
+    import dspy
+
+    from optimizer.rollouts import libraries
+
+    dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
+    libraries.prepare(seed)
+
+
 def _import(path: Path) -> Any:
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
@@ -193,6 +203,8 @@ def main(incoming: int, outgoing: int, lifeline: int) -> None:
     # Only now: a sandbox confines the threads that start after it.
     threading.Thread(target=_outlive_nobody, args=(lifeline,), daemon=True).start()
     _serve_patched(order["files"])
+    if order["dspy"]:
+        _point_dspy_at_gateway(order["seed"])
     engine.send("over", **_outcome(engine, order))
 
 
