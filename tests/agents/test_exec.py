@@ -208,7 +208,7 @@ def test_shell_is_sandboxed_under_exec_unless_that_is_turned_off(agent, no_sandb
 
 
 def test_a_dspy_program_gets_the_runs_model_as_it_does_in_a_rollout(agent, model):
-    model(lambda body: "[[ ## answer ## ]]\nParis\n\n[[ ## completed ## ]]")
+    model(lambda body: "<answer>Paris</answer>")
     agent.write("import dspy\ndef main(task): return dspy.Predict('question -> answer')(question='?').answer")
     result = agent.run()
     assert (result.output, result.usage.model_calls) == ("Paris", 1)
