@@ -39,7 +39,8 @@ def run_command(command: str | Sequence[str], dir: Path, *, timeout: float = 60)
             timed_out = True
         child.end()
         assert child.status is not None
-        return Ran(child.status, without(places, child.printed), timed_out)
+        note = "\nKilled: its processes held too much memory." if child.reason == "memory" else ""
+        return Ran(child.status, without(places, child.printed) + note, timed_out)
 
 
 @contextmanager

@@ -35,14 +35,16 @@ def address(door: Door) -> tuple[str, int]:
 def confine_self(*, read: Sequence[Path], write: Sequence[Path], door: Door | None) -> tuple[str, ...]:
     """Confine this process for good, and return what is enforced. It must have only one thread.
 
-    It forks: the caller goes on in the child, while the first process supervises it, passes SIGINT and
-    SIGTERM on, and exits as it does. The environment is left as it is, but for HOME and TMPDIR.
+    It forks: the caller goes on in a descendant, while the first process passes SIGINT and SIGTERM on and
+    exits as it does. The environment is left as it is, but for HOME and TMPDIR.
     """
     from optimizer.sandbox import jail, processes, supervisor
 
     if len(processes.threads(os.getpid())) > 1:
         raise UsageError("confine_self must be called before any thread starts: it would stay unconfined.")
     cell = jail.Jail(policy.base(policy.packages(("optimizer", "optimizer_metrics")).values()))
+    relay = os.getpid()
+    _leave_a_relay()
     owner = host.OwnHost()
     server = owner.start()
     home = f"{server.home}/tmp"
@@ -61,7 +63,7 @@ def confine_self(*, read: Sequence[Path], write: Sequence[Path], door: Door | No
     if pid := os.fork():
         there.close()
         lent.close()
-        _supervise(pid, here, rights, owner)
+        _supervise(pid, relay, here, rights, owner)
     here.close()
     server.control.close()
     jail.lead_own_tree()
@@ -76,7 +78,18 @@ def confine_self(*, read: Sequence[Path], write: Sequence[Path], door: Door | No
     return cell.enforced
 
 
-def _supervise(pid: int, line: socket.socket, rights: Policy, owner: host.OwnHost) -> NoReturn:
+def _leave_a_relay() -> None:
+    """The process that others know may be killed outright, so its child supervises, and then cleans up."""
+    if (pid := os.fork()) == 0:
+        os.setsid()
+        return
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda number, _: os.kill(pid, number))
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def _supervise(pid: int, relay: int, line: socket.socket, rights: Policy, owner: host.OwnHost) -> NoReturn:
     from optimizer.sandbox import processes
     from optimizer.sandbox.supervisor import Supervisor
 
@@ -94,7 +107,9 @@ def _supervise(pid: int, line: socket.socket, rights: Policy, owner: host.OwnHos
         for fd in (wake, *listeners):
             poll.register(fd, select.POLLIN)
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            for fd, events in poll.poll():
+            if os.getppid() != relay:
+                processes.kill(pid)
+            for fd, events in poll.poll(200):
                 if fd == wake:
                     os.read(wake, 4096)
                 elif events & select.POLLIN:

@@ -101,6 +101,7 @@ def environment(home: str) -> dict[str, str]:
         "TMPDIR": home,
         "LANG": "C.UTF-8",
         "NO_COLOR": "1",
+        "GIT_CONFIG_NOSYSTEM": "1",
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         # Numeric libraries start threads on import, and a process that forks must have only one.

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,7 @@ def _pytest(order: dict[str, Any], send: Callable[[Any], None]) -> int:
     if order["plugins"]:
         os.environ.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
         arguments += ["-o", f"cache_dir={os.environ['TMPDIR']}/cache"]
+        arguments += ["-n0"] if find_spec("xdist") else []  # Its workers would not report here.
     else:
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         arguments += [f"-pno:{name}" for name in _UNUSED]

@@ -142,6 +142,7 @@ def test_what_is_declared_is_given_and_nothing_else(bench, monkeypatch):
         ("open(here / 'notes/a.txt')", 'folders=["notes"]'),
         ("open('ROOT/notes/a.txt')", 'folders=["notes"]'),
         ("urllib.request.urlopen('http://127.0.0.2:PORT/')", 'hosts=["127.0.0.2"]'),
+        ("urllib.request.urlopen('https://127.0.0.2:PORT/')", 'hosts=["127.0.0.2"]'),
         ("socket.create_connection(('127.0.0.2', PORT))", 'hosts=["127.0.0.2"]'),
     ],
 )
@@ -287,6 +288,11 @@ def test_time_is_limited_but_waits_for_the_model_are_free_and_cancel_ends_all(be
         for attempt in (running.result, bench.run):
             with pytest.raises(Stopped):
                 attempt()
+
+
+def test_a_program_that_lies_in_a_secret_folder_can_read_its_own_data(bench_for):
+    with bench_for(PROGRAM, FILES, secret=["."]) as bench:
+        assert output(bench, "(here / 'data/open.txt').read_text()") == "open"
 
 
 def test_without_a_sandbox_the_program_has_the_users_rights(bench_for, monkeypatch):

@@ -80,3 +80,16 @@ def test_without_a_supervisor_the_record_says_that_only_the_port_is_checked(tmp_
 def test_where_no_sandbox_can_start_it_refuses_and_names_the_mend(tmp_path, abi, supervised):
     done = probe(tmp_path, abi, supervised)
     assert not done.stdout and "No sandbox can start" in done.stderr and "--no-sandbox" in done.stderr
+
+
+def test_nothing_outlives_a_confined_process_that_is_killed():
+    code = (
+        "import os; from optimizer.sandbox import confine_self; confine_self(read=[], write=[], door=None); "
+        "os.system('setsid sleep 600 & echo started; sleep 600')"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"started\n"
+        process.kill()
+        assert (
+            process.communicate(timeout=60)[0] == b""
+        )  # The pipe closes only when all who hold it are dead.
