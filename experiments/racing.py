@@ -14,7 +14,6 @@ ARMS = [
     ("Full validation", False, 1.0),
     ("Full validation", False, 0.6),
     ("Racing", True, 0.6),
-    ("Racing", True, 0.5),
 ]
 
 

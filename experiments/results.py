@@ -1,4 +1,4 @@
-"""Where an experiment keeps its measurements, so that it can be stopped and resumed, and how it reports them."""
+"""An experiment's measurements, kept so that it can be resumed, and how it reports them."""
 
 import json
 import os

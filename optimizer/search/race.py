@@ -8,9 +8,9 @@ from optimizer.journal.events import Validated
 from optimizer.search.bench import Bench, Candidate, Case
 from optimizer.search.plan import FIRST_HEAT
 
-# In standard errors. These are lenient because a wrong call here costs only progress: the verdict is
-# decided on other rollouts.
-BEHIND, AHEAD = 0.5, 1.5
+# In standard errors. They are lenient because a wrong call here costs only progress: the verdict is decided
+# on other rollouts. Less is asked of a lead, since a candidate that races has already won on its minibatch.
+BEHIND, AHEAD = 1.0, 0.25
 LONGEST_REPEAT = 32
 EQUAL = 1e-9
 
@@ -41,6 +41,8 @@ class Race:
             ours, theirs = self.bench.run([candidate, self.best], self.cases[:size], "val")
             lead, error = _lead([mine - other for mine, other in zip(ours, theirs, strict=True)])
             self.leader = candidate if lead > EQUAL else None
+            # The fewer tasks are left, the less they can change what full validation would say.
+            error *= math.sqrt(1 - size / len(self.cases))
             if size < len(self.cases) and lead < -BEHIND * error:
                 kept = False
                 break
