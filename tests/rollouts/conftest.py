@@ -1,3 +1,4 @@
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -23,24 +24,36 @@ class Bench:
             )
 
 
+def echo(body):
+    text = body["messages"][-1]["content"]
+    if text == "slow":
+        time.sleep(4)
+    return text
+
+
+@pytest.fixture(scope="session")
+def scripted():
+    with ScriptedServer(echo) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def endpoint(isolated, scripted, monkeypatch):
+    for name, value in scripted.env.items():
+        monkeypatch.setenv(name, value)
+
+
 @pytest.fixture(scope="session")
 def bench_for(tmp_path_factory):
     @contextmanager
-    def bench_for(program, files=None, *, latency=0, secret=(), **options):
+    def bench_for(program, files=None, *, secret=(), **options):
         root = tmp_path_factory.mktemp("project")
         for name, text in {"program.py": program, **(files or {})}.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
         source = read_program(root / "program.py")
         with ExitStack() as stack:
-            server = stack.enter_context(
-                ScriptedServer(lambda body: body["messages"][-1]["content"], latency=latency)
-            )
             models = stack.enter_context(Models())
-            with pytest.MonkeyPatch.context() as patch:
-                for name, value in server.env.items():
-                    patch.setenv(name, value)
-                models.check("openai/scripted")
             gateway = stack.enter_context(Gateway(models, model="openai/scripted", hosts=source.access.hosts))
             runner = stack.enter_context(Runner(source, secret=[root / each for each in secret], **options))
             yield Bench(runner, gateway, root)

@@ -278,11 +278,11 @@ def test_a_lost_fork_server_is_not_scored_and_is_replaced(bench):
 
 
 def test_time_is_limited_but_waits_for_the_model_are_free_and_cancel_ends_all(bench_for):
-    with bench_for(PROGRAM, FILES, timeout=3, latency=4) as bench, ThreadPoolExecutor() as pool:
-        stuck, patient = pool.map(bench.run, [Task("time.sleep(300)"), Task("llm('x')")])
+    with bench_for(PROGRAM, FILES, timeout=3) as bench, ThreadPoolExecutor() as pool:
+        stuck, patient = pool.map(bench.run, [Task("time.sleep(300)"), Task("llm('slow')")])
         assert stuck.fault == "program" and patient.score == 1
         assert stuck.feedback.startswith("program.py:8 in main") and "timed out after 3 s" in stuck.feedback
-        running = pool.submit(bench.run, Task("llm('x')"))
+        running = pool.submit(bench.run, Task("llm('slow')"))
         time.sleep(0.3)
         bench.runner.cancel()
         for attempt in (running.result, bench.run):
