@@ -13,7 +13,7 @@ FULL_SEARCH = 1200
 ARMS = [
     ("Full validation", False, 1.0),
     ("Full validation", False, 0.6),
-    ("Racing", True, 0.6),
+    ("Racing", True, 0.55),
 ]
 
 
