@@ -6,7 +6,6 @@ python -m experiments.service_cluster [--rollouts 400] [--workers 8]
 import argparse
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -34,12 +33,25 @@ LOOPBACK_ONLY = {
 }
 """For the nodes and the driver. Ray reads these when it is imported."""
 
-# Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata addresses where it is.
+# As ray.cluster_utils starts a node, but in a process of its own and without Ray's API server, which asks
+# cloud metadata addresses where it is even when the dashboard and usage statistics are off.
 _RAY = """
+import json, signal, sys
 from ray._private.node import Node
-from ray.scripts.scripts import main
+from ray._private.parameter import RayParams
+from ray._private.services import wait_for_node
+
 Node.start_api_server = lambda *arguments, **keywords: None
-main()
+given = json.loads(sys.argv[1])
+parameters = RayParams(
+    node_ip_address="127.0.0.1", num_cpus=1, num_gpus=0, object_store_memory=80_000_000, no_monitor=True,
+    include_dashboard=False, include_log_monitor=False, node_manager_port=0, min_worker_port=0,
+    max_worker_port=0, dashboard_agent_listen_port=0, **given,
+)
+node = Node(parameters, head="gcs_address" not in given)
+wait_for_node(node.gcs_address, node.plasma_store_socket_name, 120)
+print("The node is up.")
+signal.pause()
 """
 _UNSHARE = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 
@@ -55,12 +67,8 @@ def can_hide_folders() -> bool:
 class Node:
     """With `hidden`, the node has an empty disk of its own there, which is also its temporary folder."""
 
-    def __init__(self, logs: Path, hidden: Path | None, *flags: str) -> None:
-        command = [sys.executable, "-u", "-c", _RAY, "start", "--block", "--disable-usage-stats", *flags]
-        command += shlex.split(
-            "--node-ip-address 127.0.0.1 --num-cpus 1 --num-gpus 0 --object-store-memory 80000000 "
-            "--min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0"
-        )
+    def __init__(self, logs: Path, hidden: Path | None, **parameters: object) -> None:
+        command = [sys.executable, "-u", "-c", _RAY, json.dumps(parameters)]
         if hidden:
             mount = 'mount -t tmpfs x "$0" && TMPDIR="$0" exec "$@"'
             command = [*_UNSHARE, "sh", "-c", mount, str(hidden), *command]
@@ -72,7 +80,7 @@ class Node:
             self.process = subprocess.Popen(command, env=env, cwd=logs, stdout=log, stderr=log)
             try:
                 until(
-                    lambda: "block forever" in Path(log.name).read_text() or self.process.poll() is not None
+                    lambda: "The node is up." in Path(log.name).read_text() or self.process.poll() is not None
                 )
                 if self.process.poll() is not None:
                     raise RuntimeError(Path(log.name).read_text())
@@ -97,11 +105,9 @@ def cluster(hidden: Path | None = None) -> Iterator[tuple[str, Node, Node]]:
     """Yields the address, the head and the other node."""
     port = free_port()
     with tempfile.TemporaryDirectory(dir="/tmp") as logs, ExitStack() as stack:
-        head = Node(
-            Path(logs), hidden, "--head", "--no-monitor", "--include-dashboard=false", f"--port={port}"
-        )
+        head = Node(Path(logs), hidden, gcs_server_port=port)
         stack.callback(head.kill)
-        other = Node(Path(logs), hidden, f"--address=127.0.0.1:{port}")
+        other = Node(Path(logs), hidden, gcs_address=f"127.0.0.1:{port}")
         stack.callback(other.kill)
         yield f"127.0.0.1:{port}", head, other
 

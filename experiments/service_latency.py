@@ -1,6 +1,6 @@
 """Times status requests against 10,000 stored jobs while other jobs run, beside /health as the floor.
 
-python -m experiments.service_latency [--stored 10000] [--requests 2000] [--postgres]
+python -m experiments.service_latency [--stored 10000] [--requests 4000] [--postgres]
 """
 
 import argparse
@@ -40,6 +40,14 @@ def store(home: Home, database: str | None, model_job: str, count: int) -> list[
     return ids
 
 
+def cancel(server: Server, id: str) -> float:
+    """Seconds from the request until the job reads as cancelled."""
+    began = time.perf_counter()
+    server.request("POST", f"/v1/jobs/{id}/cancel")
+    until(lambda: server.job(id)["status"] == "cancelled")
+    return time.perf_counter() - began
+
+
 def measure(folder: Path, stored: int, requests: int, database: str | None = None) -> dict[str, object]:
     flags = ["--concurrency", str(RUNNING), *(["--database", database] if database else [])]
     with ScriptedServer(script) as model:
@@ -62,9 +70,16 @@ def measure(folder: Path, stored: int, requests: int, database: str | None = Non
                         raise RuntimeError(f"{path} gave {status}.")
             meanwhile = len(model.requests) - calls
             still = sum(server.job(id)["status"] == "running" for id in busy)
+            slowest = max(cancel(server, id) for id in busy)
     cuts = {name: statistics.quantiles(taken, n=100) for name, taken in times.items()}
     figures = {name: {"p50_ms": round(cut[49], 1), "p99_ms": round(cut[98], 1)} for name, cut in cuts.items()}
-    return {"stored": stored, "running to the end": still, "model calls meanwhile": meanwhile, **figures}
+    return {
+        "stored": stored,
+        "running to the end": still,
+        "model calls meanwhile": meanwhile,
+        "slowest cancel_s": round(slowest, 2),
+        **figures,
+    }
 
 
 def main() -> None:

@@ -104,7 +104,7 @@ class Link:
             self._attempt(step)
 
     def _attempt(self, step: Callable[[], object]) -> bool:
-        """Any failure loses the whole node: once a frame is missing, no rollout there has had a fair trial."""
+        """Any failure loses the whole node: once a frame is missing, no rollout there has a fair trial."""
         try:
             step()
         except Exception as error:

@@ -126,7 +126,7 @@ class Node:
         self._ended.put((number, ending))
 
     def _waited(self, number: int) -> float:
-        """Time since the driver last reported counts as waiting, so a slow network never causes a time-out."""
+        """Time since the driver last reported counts as waiting, so a slow network causes no time-out."""
         waits, reported = self._waits
         return waits.get(number, 0.0) + time.monotonic() - reported
 

@@ -19,7 +19,7 @@ from optimizer.core.values import Door, Outcome, Task
 from optimizer.rollouts import Declared, Runner
 from optimizer.rollouts.stage import Stage
 from optimizer.sandbox import folders
-from optimizer.sandbox.policy import is_private
+from optimizer.sandbox.policy import inside, is_private
 from optimizer.targets import Source
 
 try:
@@ -199,9 +199,9 @@ class RayRunner:
     def _pack(self, path: Path, *, declared: bool) -> bytes:
         """What a rollout on this machine would be shown of `path`."""
         real, archive = os.path.realpath(path), io.BytesIO()
+        walls = [each for each in self._stage.secret if not inside(self._stage.root, [each])]
         with folders.scratch() as scratch, tarfile.open(fileobj=archive, mode="w") as tar:
-            withheld = declared and (real in self._stage.secret or is_private(os.path.basename(real)))
-            if withheld:
+            if declared and (inside(real, walls) or is_private(os.path.basename(real))):
                 os.mkdir(f"{scratch}/top")
             elif declared and os.path.isfile(real):
                 folders.copy_file(real, f"{scratch}/top")
@@ -228,8 +228,8 @@ def _connect(address: str) -> bool:
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(
-            f"Cannot join the Ray cluster at {address}: {cause}. Run on one of its nodes, and pass the address "
-            "that `ray start --head` printed."
+            f"Cannot join the Ray cluster at {address}: {cause}. Run on one of its nodes, and pass the "
+            "address that `ray start --head` printed."
         ) from None
     finally:
         # Ray's own handler would exit at once, where a run must record that it stopped.

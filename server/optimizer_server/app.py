@@ -163,7 +163,7 @@ def _routes(jobs: Jobs) -> APIRouter:
             lambda: reply(views.job(home, jobs.cancel(id))), limiter=cancelling
         )
 
-    @router.post("/{id}/resume", response_model=Job, responses=_refusals(400, 404, 409, 413, 429))
+    @router.post("/{id}/resume", response_model=Job, responses=_refusals(400, 403, 404, 409, 413, 429))
     def resume_job(id: str, body: Resumption | None = None) -> Response:
         """Queue a stopped, cancelled or failed job again, or a finished one with a higher cap."""
         return reply(views.job(home, jobs.resume(id, body or Resumption())))

@@ -22,7 +22,14 @@ from optimizer_server.schemas import RESUME_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
 from optimizer_server.workspace import Upload, Workspace
 
-PRELOAD = (__name__, "optimizer.agents.lifecycle", "optimizer.models.endpoint")
+PRELOAD = (
+    __name__,
+    "optimizer.agents.lifecycle",
+    "optimizer.models.endpoint",
+    "optimizer.reports.page",
+    "gepa",
+    "scipy.special",
+)
 """What every job would otherwise import for itself."""
 
 

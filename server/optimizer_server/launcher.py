@@ -63,8 +63,8 @@ class Child:
 
 class Launcher:
     def __init__(self, environment: Mapping[str, str], preload: tuple[str, ...]) -> None:
-        # A resume replays the search, whose order depends on the hash seed.
-        self._environment = {**environment, "PYTHONHASHSEED": "0"}
+        # NumPy would start threads on import, and a process that forks must have only one.
+        self._environment = {**environment, "OPENBLAS_NUM_THREADS": "1"}
         self._preload = preload
         self._lock = threading.Lock()
         self._start()

@@ -30,7 +30,8 @@ tasks = "data/tasks.csv"
 
 def main(task):
     here = Path(__file__).parent
-    seen = [reading.read(each) for each in (here / "data/note.txt", here / "data/tasks.csv", ".env", "/proc/1/cmdline")]
+    paths = here / "data/note.txt", here / "data/tasks.csv", ".env", here / "data/fig/answer.txt"
+    seen = [reading.read(each) for each in paths]
     seen += [os.environ["REGION"], "test-key" in str(os.environ)]
     return [llm(reading.read("word.txt"), system=system), seen, os.stat(".").st_dev]
 
@@ -52,12 +53,12 @@ WORDS = ["pear", "plum", "fig"]
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     files = {"shout.py": PROGRAM, "reading.py": READING, "data/note.txt": "note"}
-    files["data/tasks.csv"] = "input,files,hidden\n" + "".join(f"{w},../{w},../{w}/hidden\n" for w in WORDS)
+    files["data/tasks.csv"] = "input,files,hidden\n" + "".join(f"{w},../{w},{w}\n" for w in WORDS)
     for word in WORDS:
         files |= {
             f"{word}/word.txt": word,
             f"{word}/.env": "KEY=1",
-            f"{word}/hidden/answer.txt": word.upper(),
+            f"data/{word}/answer.txt": word.upper(),
         }
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
