@@ -90,10 +90,9 @@ class Dispatch:
     def _values(self, call: ToolCall) -> dict[str, Any]:
         each = self.tools[call.name]
         try:
-            values = each.signature.load(call.arguments)
+            return each.signature.load(call.arguments)
         except Mismatch as error:
             raise ToolError(f"{call.name} was not called: {error}") from None
-        return {**values, "overwrite": False} if call.creates else values
 
     def _text(self, value: Any) -> str:
         if value is None:

@@ -22,8 +22,6 @@ class ToolCall:
     id: str = ""
     extra: dict[str, Any] = field(default_factory=dict, repr=False)
     """Fields that the endpoint wants back with the call, such as a signature of the model's reasoning."""
-    creates: bool = field(default=False, repr=False)
-    """A write that the model meant for a new file, so it must not replace one."""
 
 
 @dataclass(frozen=True)

@@ -84,8 +84,7 @@ class _Memory:
                 self.tried = [(call, result)]
                 self.fresh.discard(path)
             if each.role == "write":
-                if not call.creates:
-                    self.unchecked.add(path)
+                self.unchecked.add(path)
                 if not result.failed:
                     self.seen[path] = True
                     self.fresh.add(path)
@@ -125,7 +124,10 @@ def folder(each: Tool[Any]) -> Path:
 
 
 def _file_offers(each: Tool[Any], memory: _Memory, folders: Folders, named: list[str]) -> list[Offer]:
-    """`named` are the file names in the prompts: the only new ones that need not be made by `touch` first."""
+    """`named` are the file names in the prompts: the new files that may be written.
+
+    A separate action for making a file does harm: a small model takes it when it means to change one.
+    """
     root = folder(each)
     if "path" in each.locked:
         names = named = [str(each.locked["path"])]
@@ -134,7 +136,7 @@ def _file_offers(each: Tool[Any], memory: _Memory, folders: Folders, named: list
     if each.role == "read":
         unread = [name for name in names if root / name not in memory.fresh]
         return [Offer(each, None if len(names) > _MOST_CHOICES else unread)] if unread else []
-    if each.role == "write" and not names:
+    if each.role == "write" and not (names and (folders.has("read", each) or "path" in each.locked)):
         return [Offer(each)]
     # "walk.py" in a prompt means src/walk.py if there is one.
     taken = {Path(name).name for name in names if os.path.exists(root / name)}

@@ -44,11 +44,6 @@ class SmallProtocol:
         self._tools = tools
         self._folders = Folders(tools)
         self._done = self._free_name("done")
-        self._creators = {
-            self._free_name("touch" if name == "write" else f"touch_{name}"): each
-            for name, each in tools.items()
-            if each.role == "write" and not each.locked.keys() & {"path", "content", "overwrite"}
-        }
         self._listing: str | None = None
 
     def request(self, ask: Ask) -> dict[str, Any]:
@@ -98,8 +93,6 @@ class SmallProtocol:
     def _call(
         self, name: str, arguments: dict[str, Any], written: str, position: int
     ) -> tuple[ToolCall, int]:
-        if name in self._creators:
-            return ToolCall(self._creators[name].name, {**arguments, "content": ""}, creates=True), position
         each = self._tools.get(name)
         if each is None:
             raise ValueError(f'There is no tool named "{name}". The tools are: {", ".join(self._tools)}.')
@@ -116,7 +109,6 @@ class SmallProtocol:
         lines = ["Tools:"]
         for name, each in self._tools.items():
             lines.append(_usage(name, each, each.description))
-        lines += [f"{name}(path): Make a new, empty file." for name in self._creators]
         answer = "answer" if returns is None else f"answer: {type_name(returns, returns)}"
         lines.append(f"{self._done}({answer}): Finish, with your answer for the user.")
         lines += ["", "Reply in this form:", "Thought: one short sentence", 'Action: tool(name="value")']
@@ -144,16 +136,14 @@ class SmallProtocol:
                 label = f"\n{key}:\n" if len(_blocks(each)) > 1 else "\n"
                 action += f" {literal(label)} {block}"
             (alone if each.role else together).append(grammar.rule(action))
-        if not ask.closing:
-            alone += [f'{literal(name + "(path=")} {_ANY_PATH} ")"' for name in self._creators]
         answer = grammar.value({"type": "string"} if returns is None else returns, returns or {})
         alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
         if together:
             one = grammar.rule(either(together))
             alone.append(rf'{one} ("\n"{{1,2}} "Action: " {one}){{0,{_MOST_ACTIONS - 1}}}')
-        return grammar.text(
-            rf'"Thought: " [^\n]{{1,{_LONGEST_THOUGHT}}} "\n"{{1,2}} "Action: " {either(alone)}'
-        )
+        # One sentence: a full stop ends it, unless it is inside a name or a number.
+        thought = rf'([^\n.] | "." [a-z0-9_]){{1,{_LONGEST_THOUGHT}}} "."?'
+        return grammar.text(rf'"Thought: " {thought} "\n"{{1,2}} "Action: " {either(alone)}')
 
     def _free_name(self, name: str) -> str:
         while name in self._tools:

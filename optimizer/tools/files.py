@@ -33,19 +33,14 @@ def read(path: str, first_line: int = 1, last_line: int = 0, dir: str = ".") -> 
     return "".join(lines[max(first_line, 1) - 1 : last_line if last_line > 0 else None])
 
 
-@built_in("write", settings=("readonly", "overwrite"))
-def write(
-    path: str, content: str, dir: str = ".", readonly: Sequence[str] | None = None, overwrite: bool = True
-) -> str:
+@built_in("write", settings=("readonly",))
+def write(path: str, content: str, dir: str = ".", readonly: Sequence[str] | None = None) -> str:
     """Write a whole file."""
     place = _writable(dir, path, readonly)
     interrupt("write", f"Write {place.name}", {"path": place.name, "dir": str(dir), "content": content})
-    if os.path.exists(place.path):
-        if not overwrite:
-            raise ToolError(f"{place.name} exists already.")
-        with suppress(ToolError):
-            if _load(place) == content:
-                return f"{UNCHANGED}: {place.name} already has exactly this text."
+    with suppress(ToolError):
+        if os.path.isfile(place.path) and _load(place) == content:
+            return f"{UNCHANGED}: {place.name} already has exactly this text."
     _store(place, content)
     return f"Wrote {place.name}."
 

@@ -190,7 +190,7 @@ def test_a_wrong_answer_is_repaired(scripted, ask):
 def test_repair_gives_up_and_the_conversation_is_as_it_was(scripted):
     requests = scripted(lambda body: "Many")
     conversation = Conversation()
-    with pytest.raises(BadReply, match="3 tries.*Many"):
+    with pytest.raises(BadReply, match=r"3 tries.*Many"):
         conversation.send("How many?", returns=int)
     assert (len(requests), conversation.messages) == (3, [])
 

@@ -92,7 +92,7 @@ def test_a_block_reaches_the_file_as_written(after, folder):
 
 
 def test_a_longer_fence_holds_a_fence(after, folder):
-    after('touch(path="docs/a.md")', 'write(path="docs/a.md")\n````\n```sh\nls\n```\n````')
+    after('write(path="docs/a.md")\n````\n```sh\nls\n```\n````', tools=[write])
     assert (folder / "docs/a.md").read_text() == "```sh\nls\n```\n"
 
 
@@ -100,11 +100,6 @@ def test_a_new_file_can_be_written_at_once_if_a_prompt_names_it(after):
     may = after(system="Put notes on code.py in docs/notes.md, e.g. with os.getcwd().")
     assert may(writing("docs/notes.md"))
     assert not any(may(writing(each)) for each in ("code.py", "notes.md", "e.g", "other.md"))
-
-
-def test_creating_never_replaces_an_unread_file(after, folder):
-    assert not after('touch(path="code.py")')(writing("code.py"))
-    assert (folder / "code.py").read_text() == "x = 1\n"
 
 
 def test_tests_run_again_only_after_a_change(after):
@@ -160,11 +155,11 @@ def test_two_tools_can_be_called_in_one_step(scripted):
 
 def test_with_no_steps_left_only_done_is_offered(after):
     may = after(READ, max_steps=1)
-    assert not may(TEST) and not may('touch(path="new.py")')
+    assert not may(TEST) and not may(writing("code.py"))
 
 
 def test_each_request_extends_the_last_so_that_the_engine_can_reuse_it(scripted, folder):
-    requests = scripted(act(READ), act('touch(path="new.py")'), act(DONE))
+    requests = scripted(act(READ), act(writing("new.py")), act(DONE))
     llm("Go", tools=[each.partial(dir=folder).preapprove() for each in (read, write)], protocol="small")
     assert requests[0]["messages"][1]["content"] == "Go\n\nFiles: code.py, test_code.py"
     assert requests[2]["messages"][:4] == requests[1]["messages"]

@@ -39,7 +39,7 @@ def test_a_command_that_hangs_is_stopped(tmp_path):
 
 
 def test_both_ask_first(tmp_path):
-    with pytest.raises(Unhandled, match='"shell".*touch a'):
+    with pytest.raises(Unhandled, match=r'"shell".*touch a'):
         shell("touch a", dir=tmp_path)
     with pytest.raises(Unhandled, match='"run_tests"'):
         run_tests(dir=tmp_path)
