@@ -89,7 +89,10 @@ def form(lesson: Lesson, room: int) -> Brief:
 
 def _way_of_working(lesson: Lesson, room: int) -> Brief:
     def render(answer: dict[str, Any]) -> str:
-        steps = [f"{number}. {_sentence(step)}" for number, step in enumerate(answer["steps"], 1)]
+        orders = [
+            order for order in dict.fromkeys(map(_sentence, answer["steps"])) if not order.startswith("Stop ")
+        ]
+        steps = [f"{number}. {order}" for number, order in enumerate(orders, 1)]
         text = "\n".join([_sentence(answer["task"]), *steps, _sentence(answer["stop"])])
         keep = lesson.target.placeholders or len(lesson.target.value) > 300
         return _join(lesson.target, lesson.target.value, text) if keep else _escape(lesson.target, text)
@@ -102,11 +105,11 @@ def _way_of_working(lesson: Lesson, room: int) -> Brief:
         runs(_failed(lesson)[:2], room, brief=True),
         ("Do not repeat this: ", "".join(lesson.setbacks[-1:])),
         'Answer in JSON. "task": one sentence that orders the agent to reach the goal. "steps": 3 to 5 '
-        "short orders, one action each, that say which tool to use and why. They give a way of working, "
-        'not the solution. "stop": one sentence that says when to stop, starting with "Stop when".',
+        "orders of at most 12 words, each naming one of its tools and what to do with it. They give a way "
+        'of working, not the solution. "stop": one sentence that says when to stop, starting with "Stop when".',
     )
-    steps = {"type": "array", "items": _text(110), "minItems": 2, "maxItems": 5}
-    return Brief(prompt, 260, _object(task=_text(140), steps=steps, stop=_text(100)), render)
+    steps = {"type": "array", "items": _text(160), "minItems": 2, "maxItems": 5}
+    return Brief(prompt, 260, _object(task=_text(180), steps=steps, stop=_text(140)), render)
 
 
 def _rules(lesson: Lesson, room: int) -> Brief:
