@@ -42,7 +42,9 @@ class Exchange(BaseHTTPRequestHandler):
         if not 0 <= size <= room:
             self.close_connection = True
             raise ValueError(f"a request may hold at most {MAX_BODY >> 20} MiB")
-        return self.rfile.read(size)
+        if len(data := self.rfile.read(size)) < size:
+            raise ConnectionResetError("the client went away in mid-request")
+        return data
 
     def reply(
         self, status: int, data: Any, headers: Mapping[str, str] | None = None, reason: str = ""

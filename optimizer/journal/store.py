@@ -103,6 +103,9 @@ class Journal:
     def count(self, kind: type[Event]) -> int:
         return int(self._rows("SELECT count(*) FROM events WHERE tag = ?", kind.tag)[0][0])
 
+    def last_seq(self, kind: type[Event]) -> int:
+        return int(self._rows("SELECT max(seq) FROM events WHERE tag = ?", kind.tag)[0][0] or 0)
+
     def time_before(self, seq: int | None = None) -> float:
         """When the last event before `seq` was stored; by default, the last of all."""
         sql = "SELECT time FROM events WHERE seq < ? ORDER BY seq DESC LIMIT 1"

@@ -30,13 +30,17 @@ def result(journal: Journal) -> Result:
         raise UsageError(
             f"Run {start.run_id} ran an agent, so it has no winner. See: optimize logs {start.run_id}"
         )
-    concluded = journal.last(Concluded)
-    if concluded and concluded.result.usage.rollouts == journal.count(RolledOut):
+    if is_concluded(journal) and (concluded := journal.last(Concluded)):
         return concluded.result
     found = replace(so_far(journal), status=status(journal))
     if found.status != "running" and (last := journal.last(StatusChanged)) and last.message:
         return replace(found, notes=(*found.notes, last.message))
     return found
+
+
+def is_concluded(journal: Journal) -> bool:
+    """Whether the run has a verdict, and no resume has raised its budget since."""
+    return journal.last_seq(Concluded) > journal.last_seq(Planned)
 
 
 def so_far(journal: Journal) -> Result:

@@ -16,7 +16,6 @@ from optimizer.core.options import RESUMABLE, Options, flag
 from optimizer.core.values import Status
 from optimizer.gateway import Meter
 from optimizer.journal.events import (
-    Concluded,
     Decided,
     Event,
     Noted,
@@ -31,7 +30,7 @@ from optimizer.journal.events import (
 from optimizer.journal.home import Home, claim, new_run_id, started
 from optimizer.journal.store import Journal
 from optimizer.models import Models, is_embedded
-from optimizer.reports.summary import spending
+from optimizer.reports.summary import is_concluded, spending
 from optimizer.runs import live
 from optimizer.runs.shipping import show
 from optimizer.runs.subject import Subject, inspect, read, start_runner
@@ -94,8 +93,10 @@ def resume(
         options = replace(before, **changes)
         cap = options.max_rollouts or (planned.max_rollouts if planned else None)
         raised = _raised(replace(before, max_rollouts=planned.max_rollouts if planned else cap), options)
-        finished = journal.last(Concluded) is not None and show(run_id, home).status == "finished"
-        if finished and not raised:
+        if (finished := is_concluded(journal)) and not raised:
+            with claim(journal):
+                if journal.last(StatusChanged) != StatusChanged("finished"):  # Killed just after the verdict.
+                    journal.append(StatusChanged("finished"))
             return show(run_id, home)
         source = read(Path(start.program), need_targets=True)
         _check_unchanged(source, journal)

@@ -106,7 +106,8 @@ def _way_of_working(lesson: Lesson, room: int) -> Brief:
         ("Do not repeat this: ", "".join(lesson.setbacks[-1:])),
         'Answer in JSON. "task": one sentence that orders the agent to reach the goal. "steps": 3 to 5 '
         "orders of at most 12 words, each naming one of its tools and what to do with it. They give a way "
-        'of working, not the solution. "stop": one sentence that says when to stop, starting with "Stop when".',
+        'of working, not the solution. "stop": one sentence that says when to stop, starting with '
+        '"Stop when".',
     )
     steps = {"type": "array", "items": _text(160), "minItems": 2, "maxItems": 5}
     return Brief(prompt, 260, _object(task=_text(180), steps=steps, stop=_text(140)), render)
