@@ -36,7 +36,7 @@ def main() -> None:
         ]
         for _, racing, part in ARMS
     ]
-    lines, metrics, full = [], {}, fmean(row["rollouts"] for row in arms[0])
+    lines, metrics, full = [], dict[str, float](), fmean(row["rollouts"] for row in arms[0])
     for number, ((name, _, _), rows) in enumerate(zip(ARMS, arms, strict=True)):
         rollouts, score = fmean(row["rollouts"] for row in rows), fmean(row["score"] for row in rows)
         differences = [row["score"] - first["score"] for row, first in zip(rows, arms[0], strict=True)]

@@ -67,7 +67,12 @@ def runs_command(json: Json = False) -> None:
             with home.open(run_id) as journal:
                 start, state, concluded = started(journal), status(journal), journal.last(Concluded)
                 verdict = concluded.result.verdict if concluded and state == "finished" else None
-                row = {"run_id": run_id, "kind": start.kind, "status": state, "verdict": verdict}
+                row: dict[str, Any] = {
+                    "run_id": run_id,
+                    "kind": start.kind,
+                    "status": state,
+                    "verdict": verdict,
+                }
                 rows.append(row | {"program": start.program, "started": journal.time_before(2)})
         except OptimizerError as error:
             print(error, file=sys.stderr)

@@ -117,7 +117,7 @@ class Conversation:
         steps_left, repairs = settings.get("max_steps") or MAX_STEPS, 0
         while True:
             closing = bool(self._tools) and steps_left <= 0
-            ask = Ask(settings.get("system") or "", tuple(history), shape and shape.schema, closing)
+            ask = Ask(settings.get("system") or "", tuple(history), shape.schema if shape else None, closing)
             send = partial(self._complete, model, protocol, ask)
             completion = yield _ModelCall(model.name, self._body(protocol, ask), send)
             self._count(completion, model)

@@ -36,7 +36,7 @@ _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
 _BLOCK = re.compile(r"[ \t]*\n(?:\w+:\n)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _ANY_PATH = r'"\"" [^"\\\n]{1,200} "\""'
-_FORM = 'Reply with a "Thought:" line, then an "Action:" line such as tool(name="value").'
+_FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
 
 
 class SmallProtocol:
@@ -111,7 +111,14 @@ class SmallProtocol:
             lines.append(_usage(name, each, each.description))
         answer = "answer" if returns is None else f"answer: {type_name(returns, returns)}"
         lines.append(f"{self._done}({answer}): Finish, with your answer for the user.")
-        lines += ["", "Reply in this form:", "Thought: one short sentence", 'Action: tool(name="value")']
+        # The tools are named again because a placeholder such as tool(...) would be copied as it is.
+        names = ", ".join([*self._tools, self._done])
+        lines += [
+            "",
+            "Reply in this form:",
+            "Thought: your next step, in a few words",
+            f"Action: one of {names}",
+        ]
         if sum(not each.role for each in self._tools.values()) > 1:
             lines.append("To use several tools at once, write one Action line for each.")
         return "\n".join(lines)
@@ -124,7 +131,8 @@ class SmallProtocol:
         inner = grammar.rule(r'"```" ([^`\n] [^\n]*)? "\n"')
         language = r'[a-z0-9+]{0,12} "\n"'
         block = grammar.rule(f'"```" {language} {line}* "```" | "````" {language} ({line} | {inner})* "````"')
-        alone, together = [], []
+        alone: list[str] = []
+        together: list[str] = []
         for offer in offered:
             each, schema = offer.tool, offer.tool.signature.schema
             parts = [

@@ -201,8 +201,8 @@ def _record_plan(journal: Journal, setting: _Setting, shape: Shape, cap: int) ->
         journal.append(Resumed(asdict(options)))
     journal.append(Decided("shape", asdict(shape)))
     sizes = len(shape.train), len(shape.val), len(shape.test), shape.repeats
-    limits = cap, shape.reserved, shape.proposals(cap), options.max_cost, options.max_time
-    journal.append(Planned(*sizes, shape.evidence, *limits))
+    rollouts = cap, shape.reserved, shape.proposals(cap)
+    journal.append(Planned(*sizes, shape.evidence, *rollouts, options.max_cost, options.max_time))
     if shape.dropped:
         journal.append(Noted(f"{shape.dropped} tasks are left out: each has a duplicate in another split."))
     for target in unreferenced(setting.subject.source):

@@ -50,7 +50,7 @@ def wikipedia(query: str, api: str | None = None, max_characters: int = 1500, ti
     pages = _query(api, timeout, prop="extracts", titles=title, exintro=1, explaintext=1, redirects=1).get(
         "pages"
     )
-    page = next(iter(pages.values() if isinstance(pages, dict) else pages or ()), {})
+    page: dict[str, Any] = next(iter(pages.values() if isinstance(pages, dict) else pages or ()), {})
     text = re.sub(r"\s+", " ", page.get("extract") or "This article has no introduction.").strip()
     if len(text) > max_characters:
         text = text[:max_characters].rsplit(" ", 1)[0] + " ..."

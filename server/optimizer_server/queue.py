@@ -136,7 +136,7 @@ class Queue:
                 id=id, kind=kind, program=program, status="queued", created=now, updated=now,
                 key=key, fingerprint=fingerprint, options=options, answers={},
             )  # fmt: skip
-            return Ticket(*db.execute(row.returning(_jobs)).one())
+            return Ticket(**db.execute(row.returning(_jobs)).one()._asdict())
 
     def earlier(self, key: str | None, fingerprint: str) -> Ticket | None:
         """What `submit` would say before storing anything, so that a retry or a full queue costs little."""
@@ -188,7 +188,7 @@ class Queue:
                 return None
             change = _change(id, status="running", owner=owner, due=now + lease).filter_by(status="queued")
             row = db.execute(change.returning(_jobs)).first()
-            return Ticket(*row) if row else None
+            return Ticket(**row._asdict()) if row else None
 
     def renew(self, owner: str, ids: Collection[str], lease: float) -> None:
         mine = _jobs.update().where(_jobs.c.owner == owner, _jobs.c.id.in_(ids))

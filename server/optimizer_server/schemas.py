@@ -39,10 +39,10 @@ def _fields(*names: str) -> dict[str, Any]:
 
 
 class _ExecOptions(Body):
-    kind: RunKind | None = Field(None, description="The same as the job's `kind`.")
-    input: str | None = Field(None, description="Agents only: the input. Default: the first task.")
-    approve: list[str] = Field([], description="Agents only: effects to approve without asking.")
-    reject: list[str] = Field([], description="Agents only: effects to reject without asking.")
+    kind: RunKind | None = Field(default=None, description="The same as the job's `kind`.")
+    input: str | None = Field(default=None, description="Agents only: the input. Default: the first task.")
+    approve: list[str] = Field(default=[], description="Agents only: effects to approve without asking.")
+    reject: list[str] = Field(default=[], description="Agents only: effects to reject without asking.")
 
 
 JobOptions = create_model(
@@ -59,11 +59,11 @@ class Submission(Body):
         description="Relative path to text: the program, its modules and its tasks."
     )
     binary_files: dict[str, str] = Field(
-        {}, description="Relative path to base64, for files that are not text."
+        default={}, description="Relative path to base64, for files that are not text."
     )
     program: str = Field(description="Which of `files` is the program.")
     kind: RunKind | None = Field(
-        None, description="`optimization` (the default), or `agent` to run `main` once."
+        default=None, description="`optimization` (the default), or `agent` to run `main` once."
     )
     options: JobOptions = JobOptions()  # type: ignore[valid-type]
 
@@ -74,8 +74,8 @@ class Resumption(Body):
 
 class Answer(Body):
     approve: bool
-    value: JsonValue = Field(None, description="With an approval: what `interrupt` returns.")
-    message: str = Field("", description="With a rejection: why.")
+    value: JsonValue = Field(default=None, description="With an approval: what `interrupt` returns.")
+    message: str = Field(default="", description="With a rejection: why.")
 
 
 class Accepted(BaseModel):
@@ -97,7 +97,7 @@ class Progress(BaseModel):
     rollouts: int = 0
     max_rollouts: int | None = None
     candidates: int = 0
-    best_score: float | None = Field(None, description="The best validation score so far.")
+    best_score: float | None = Field(default=None, description="The best validation score so far.")
 
 
 class Interrupt(BaseModel):
@@ -109,7 +109,7 @@ class Interrupt(BaseModel):
 
 class Job(Summary):
     progress: Progress = Progress()
-    interrupts: list[Interrupt] = Field([], description="Requests that wait for an answer.")
+    interrupts: list[Interrupt] = Field(default=[], description="Requests that wait for an answer.")
     mlflow_run_id: str | None = None
     mlflow_url: str | None = None
 
