@@ -1,0 +1,1 @@
+"""What an optimizer itself costs, beside its peers, on a scripted model."""
