@@ -35,6 +35,7 @@ _REPLY_TOKENS = 640
 _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
 _BLOCK = re.compile(r"[ \t]*\n(?:\w+:\n)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
+_SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
 _ANY_PATH = r'"\"" [^"\\\n]{1,200} "\""'
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
 
@@ -113,12 +114,8 @@ class SmallProtocol:
         lines.append(f"{self._done}({answer}): Finish, with your answer for the user.")
         # The tools are named again because a placeholder such as tool(...) would be copied as it is.
         names = ", ".join([*self._tools, self._done])
-        lines += [
-            "",
-            "Reply in this form:",
-            "Thought: your next step, in a few words",
-            f"Action: one of {names}",
-        ]
+        lines += ["", "Reply in this form:", "Thought: one short sentence", f"Action: one of {names}"]
+        lines.append(f"Do only what the user asks. As soon as you can answer, use {self._done}.")
         if sum(not each.role for each in self._tools.values()) > 1:
             lines.append("To use several tools at once, write one Action line for each.")
         return "\n".join(lines)
@@ -149,8 +146,11 @@ class SmallProtocol:
         if together:
             one = grammar.rule(either(together))
             alone.append(rf'{one} ("\n"{{1,2}} "Action: " {one}){{0,{_MOST_ACTIONS - 1}}}')
-        # One sentence: a full stop ends it, unless it is inside a name or a number.
-        thought = rf'([^\n.] | "." [a-z0-9_]){{1,{_LONGEST_THOUGHT}}} "."?'
+        # One sentence: a full stop ends it, unless it is inside a number or a file's name. Were any word
+        # allowed after it, the model would go on to the next sentence without the space.
+        suffixes = sorted({"py", *_SUFFIX.findall(self._listing or "")})
+        dotted = either(['[0-9] "." [0-9]', *(literal(f".{each}") for each in suffixes)])
+        thought = rf'([^\n.] | {dotted}){{1,{_LONGEST_THOUGHT}}} "."?'
         return grammar.text(rf'"Thought: " {thought} "\n"{{1,2}} "Action: " {either(alone)}')
 
     def _free_name(self, name: str) -> str:
