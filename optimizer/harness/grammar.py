@@ -15,6 +15,8 @@ _LONGEST_STRING = 1500
 _BASE = {
     "char": r'[^"\\\x00-\x08\x0b-\x1f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})',
     "string": rf'"\"" char{{0,{_LONGEST_STRING}}} "\""',
+    # A model means the token `=")` to end a call, and would be left inside a string with nothing to say.
+    "answer": r'"\"" ([^"\\)\x00-\x1f] ' rf'char{{0,{_LONGEST_STRING - 1}}})? "\""',
     "integer": '"-"? ("0" | [1-9] [0-9]{0,17})',
     "number": 'integer ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,3})?',
     "boolean": '"true" | "false"',

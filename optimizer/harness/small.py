@@ -2,6 +2,7 @@
 
     Thought: The loop stops one item early.
     Action: write(path="walk.py")
+    Change: Go on to the last item.
     ```python
     ...
     ```
@@ -34,7 +35,7 @@ _REPLY_TOKENS = 640
 
 _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
-_BLOCK = re.compile(r"[ \t]*\n(?:\w+:\n)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(r"[ \t]*\n(?:\w+:[^\n]*\n+)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
 _ANY_PATH = r'"\"" [^"\\\n]{1,200} "\""'
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
@@ -128,6 +129,11 @@ class SmallProtocol:
         inner = grammar.rule(r'"```" ([^`\n] [^\n]*)? "\n"')
         language = r'[a-z0-9+]{0,12} "\n"'
         block = grammar.rule(f'"```" {language} {line}* "```" | "````" {language} ({line} | {inner})* "````"')
+        # One sentence: a full stop ends it, unless it is inside a number or a file's name. Were any word
+        # allowed after it, the model would go on to the next sentence without the space.
+        suffixes = sorted({"py", *_SUFFIX.findall(self._listing or "")})
+        dotted = either(['[0-9] "." [0-9]', *(literal(f".{each}") for each in suffixes)])
+        sentence = grammar.rule(rf'([^\n.] | {dotted}){{1,{_LONGEST_THOUGHT}}} "."?')
         alone: list[str] = []
         together: list[str] = []
         for offer in offered:
@@ -137,21 +143,20 @@ class SmallProtocol:
                 for key in _inline(each)
             ]
             action = f'{literal(each.name + "(")} {fields(parts)} ")"'
+            if each.role == "write" and offer.longest:
+                # A model that has not said what it will change tends to write the file out as it was.
+                action += rf' "\nChange: " {sentence} "\n"?'
             for key in _blocks(each):
                 label = f"\n{key}:\n" if len(_blocks(each)) > 1 else "\n"
                 action += f" {literal(label)} {block}"
             (alone if each.role else together).append(grammar.rule(action))
-        answer = grammar.value({"type": "string"} if returns is None else returns, returns or {})
+        answer = "answer" if returns is None else grammar.value(returns, returns)
         alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
         if together:
             one = grammar.rule(either(together))
             alone.append(rf'{one} ("\n"{{1,2}} "Action: " {one}){{0,{_MOST_ACTIONS - 1}}}')
-        # One sentence: a full stop ends it, unless it is inside a number or a file's name. Were any word
-        # allowed after it, the model would go on to the next sentence without the space.
-        suffixes = sorted({"py", *_SUFFIX.findall(self._listing or "")})
-        dotted = either(['[0-9] "." [0-9]', *(literal(f".{each}") for each in suffixes)])
-        thought = rf'([^\n.] | {dotted}){{1,{_LONGEST_THOUGHT}}} "."?'
-        return grammar.text(rf'"Thought: " {thought} "\n"{{1,2}} "Action: " {either(alone)}')
+        # A closing fence or bracket is often one token with the line break after it.
+        return grammar.text(rf'"Thought: " {sentence} "\n"{{1,2}} "Action: " {either(alone)} "\n"{{0,2}}')
 
     def _free_name(self, name: str) -> str:
         while name in self._tools:

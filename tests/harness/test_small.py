@@ -33,8 +33,8 @@ def act(*actions):
     return "Thought: Next." + "".join(f"\nAction: {each}" for each in actions)
 
 
-def writing(path, text="x = 2\n"):
-    return f'write(path="{path}")\n```python\n{text}```'
+def writing(path, text="x = 2\n", change="Change: Mend it.\n"):
+    return f'write(path="{path}")\n{change}```python\n{text}```'
 
 
 DONE = 'done(answer="Finished.")'
@@ -72,7 +72,7 @@ def test_only_files_that_exist_can_be_read_and_only_once(after):
 
 
 def test_a_file_is_read_before_it_is_written(after):
-    assert not after()(writing("code.py"))
+    assert not after()(writing("code.py")) and not after()(writing("code.py", change=""))
     assert after(READ)(writing("code.py"))
 
 
@@ -83,6 +83,28 @@ def test_read_only_files_and_the_tests_to_pass_are_not_offered_to_write(after, f
     assert after(look, tools=[read, write.partial(readonly=()), run_tests])(change)
     (folder / "code.py").chmod(0o444)
     assert not after(READ)(writing("code.py"))
+
+
+def test_a_rewrite_says_what_it_changes(after):
+    assert not after(READ)(writing("code.py", change=""))
+
+
+def test_an_action_may_end_with_the_line_break_that_its_last_token_holds(after):
+    assert after(READ)(writing("code.py") + "\n\n") and after()(TEST + "\n")
+
+
+def test_an_answer_cannot_begin_with_the_bracket_that_was_meant_to_end_it(after):
+    may = after()
+    assert may('done(answer="")') and may('done(answer="a) b")') and not may('done(answer=") b")')
+
+
+def test_a_thought_is_one_sentence(scripted, folder):
+    requests = scripted(act(DONE))
+    llm("Go", tools=[read.partial(dir=folder).preapprove()], protocol="small")
+    thoughts = {"In code.py it is 2.5.": True, "It fails.so read it.": False, "It fails.2 more do.": False}
+    assert {
+        each: allows(requests[0]["grammar"], f"Thought: {each}\nAction: {DONE}") for each in thoughts
+    } == thoughts
 
 
 def test_a_block_reaches_the_file_as_written(after, folder):
@@ -98,8 +120,8 @@ def test_a_longer_fence_holds_a_fence(after, folder):
 
 def test_a_new_file_can_be_written_at_once_if_a_prompt_names_it(after):
     may = after(system="Put notes on code.py in docs/notes.md, e.g. with os.getcwd().")
-    assert may(writing("docs/notes.md"))
-    assert not any(may(writing(each)) for each in ("code.py", "notes.md", "e.g", "other.md"))
+    assert may(writing("docs/notes.md", change=""))
+    assert not any(may(writing(each, change="")) for each in ("code.py", "notes.md", "e.g", "other.md"))
 
 
 def test_tests_run_again_only_after_a_change(after):
