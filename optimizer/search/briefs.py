@@ -89,28 +89,30 @@ def form(lesson: Lesson, room: int) -> Brief:
 
 def _way_of_working(lesson: Lesson, room: int) -> Brief:
     def render(answer: dict[str, Any]) -> str:
-        orders = [
-            order for order in dict.fromkeys(map(_sentence, answer["steps"])) if not order.startswith("Stop ")
-        ]
+        orders = dict.fromkeys(map(_sentence, answer["steps"]))
         steps = [f"{number}. {order}" for number, order in enumerate(orders, 1)]
-        text = "\n".join([_sentence(answer["task"]), *steps, _sentence(answer["stop"])])
+        text = "\n".join([_sentence(answer["goal"]), *steps, _sentence(answer["stop"])])
         keep = lesson.target.placeholders or len(lesson.target.value) > 300
         return _join(lesson.target, lesson.target.value, text) if keep else _escape(lesson.target, text)
 
+    shown = _failed(lesson)[:2]
+    called = {step.name for each in shown for step in each.outcome.steps if step.kind == "tool"}
     prompt = _sections(
         "An agent missed its goal. Write better instructions for it.",
-        ("Goal: ", lesson.goal),
         f"Its tools:\n{_tools(lesson, 100)}",
         f"Its instructions were: {clip(lesson.current, 500)}",
-        runs(_failed(lesson)[:2], room, brief=True),
+        runs(shown, room, brief=True),
+        ("It never used: ", ", ".join(name for name in lesson.tools if name not in called)),
         ("Do not repeat this: ", "".join(lesson.setbacks[-1:])),
-        'Answer in JSON. "task": one sentence that orders the agent to reach the goal. "steps": 3 to 5 '
-        "orders of at most 12 words, each naming one of its tools and what to do with it. They give a way "
-        'of working, not the solution. "stop": one sentence that says when to stop, starting with '
-        '"Stop when".',
+        # Last, because a small model otherwise leaves it out of the instructions.
+        ("Its goal: ", lesson.goal),
+        'Answer in JSON. "goal": the goal, as an order. "steps": 3 to 5 short orders of the form "Use TOOL '
+        'to ...", which lead to the goal with the files that exist. They give a way of working, not the '
+        'solution. "stop": one sentence that says when to stop, starting with "Stop when".',
     )
-    steps = {"type": "array", "items": _text(160), "minItems": 2, "maxItems": 5}
-    return Brief(prompt, 260, _object(task=_text(180), steps=steps, stop=_text(140)), render)
+    step = {"type": "string", "pattern": rf'^Use ({"|".join(lesson.tools)}) to [^"\\\n]{{5,110}}$'}
+    steps = {"type": "array", "items": step, "minItems": 2, "maxItems": 5}
+    return Brief(prompt, 260, _object(goal=_text(180), steps=steps, stop=_text(140)), render)
 
 
 def _rules(lesson: Lesson, room: int) -> Brief:

@@ -94,7 +94,7 @@ def test_only_a_long_text_is_offered_small_edits():
 def test_a_small_models_form_becomes_a_way_of_working():
     brief = form(lesson(PROMPT, Outcome(0, tools={"read": "Read a file."})), 1400)
     reply = json.dumps(
-        {"task": "Mend it.", "steps": ["1. read the file", "Write it."], "stop": "Stop when done."}
+        {"goal": "Mend it.", "steps": ["1. read the file", "Write it."], "stop": "Stop when done."}
     )
     assert read_form(brief, reply) == "Mend it.\n1. Read the file\n2. Write it.\nStop when done."
     assert read_form(brief, reply[:-9]) is None
