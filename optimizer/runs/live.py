@@ -12,6 +12,7 @@ from optimizer.core.options import Options
 from optimizer.core.values import Outcome, Task, Usage, Values
 from optimizer.gateway import Gateway, Meter
 from optimizer.models import Models, is_embedded
+from optimizer.models.embedded.engine import slots
 from optimizer.runs.subject import Subject, named_models
 from optimizer.search.bench import Reply
 from optimizer.targets import Source
@@ -31,7 +32,7 @@ def roles(source: Source, options: Options) -> dict[str, str]:
 
 
 def workers(options: Options, agent: str) -> int:
-    return options.workers or (1 if is_embedded(agent) else REMOTE_WORKERS)
+    return options.workers or (slots() if is_embedded(agent) else REMOTE_WORKERS)
 
 
 def check(models: Models, names: set[str], options: Options) -> None:

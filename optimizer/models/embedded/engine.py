@@ -25,6 +25,10 @@ def context_tokens() -> int:
     return setting("OPTIMIZE_CONTEXT", 8192, least=256)
 
 
+def slots() -> int:
+    return setting("OPTIMIZE_SLOTS", 1)
+
+
 def _threads() -> int:
     """One for each core that this process may use: a second thread on a core slows llama.cpp down."""
     import psutil
@@ -82,10 +86,10 @@ class Engine:
             "parent": os.getpid(),
             "context": context_tokens(),
             "threads": setting("OPTIMIZE_THREADS", _threads()),
-            "slots": setting("OPTIMIZE_SLOTS", 1),
+            "slots": slots(),
             "cache_mib": setting("OPTIMIZE_PROMPT_CACHE_MIB", 1024, least=0),
             "draft": setting("OPTIMIZE_DRAFT", 7, least=0),
-            "match": setting("OPTIMIZE_DRAFT_MATCH", 4),
+            "match": setting("OPTIMIZE_DRAFT_MATCH", 8),
         }
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None

@@ -27,6 +27,8 @@ def _parameters(settings: dict[str, Any]) -> Any:
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.n_parallel = settings["slots"]
     params.n_ctx = settings["context"] * settings["slots"]
+    # With a store for each, only slots that are neighbours would share a pass over the weights.
+    params.kv_unified, params.cache_idle_slots = True, False
     params.cache_ram_mib = settings["cache_mib"]
     # The weights are repacked for the CPU as they load; mapping the file would keep both copies resident.
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
@@ -34,9 +36,10 @@ def _parameters(settings: dict[str, Any]) -> Any:
     params.enable_reasoning = 0
     params.default_template_kwargs = {"enable_thinking": "false"}
     if settings["draft"]:
-        params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
-        params.speculative.ngram_simple.size_n = settings["match"]
-        params.speculative.ngram_simple.size_m = settings["draft"]
+        params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_MOD]
+        params.speculative.ngram_mod.n_match = settings["match"]
+        params.speculative.ngram_mod.n_min = min(3, settings["draft"])
+        params.speculative.ngram_mod.n_max = settings["draft"]
     with open(settings["path"], "rb") as stream:
         if re.search(rb"general\.architecture.{12}smollm3", stream.read(4096), re.DOTALL):
             params.chat_template = Path(__file__).with_name("smollm3.jinja").read_text()
