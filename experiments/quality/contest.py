@@ -1,0 +1,109 @@
+"""One prompt, optimized by us and by DSPy's optimizers on the same splits, then scored on the whole test."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from experiments.plots import bars
+from experiments.quality import study as studies
+from experiments.quality.study import Study, paired
+from experiments.results import Row, publish, share, table
+from optimizer import Rollout, Score, Task
+from optimizer.journal.events import RolledOut
+from optimizer.journal.home import Home
+
+ARMS = {
+    "start": "The starting prompt",
+    "examples": "With worked examples",
+    "ours": "optimize run",
+    "dspy": "The starting prompt, in DSPy",
+    "gepa": "dspy.GEPA",
+    "mipro": "dspy.MIPROv2",
+}
+PROGRAM = """\
+from optimizer import llm, optimize
+from optimizer_metrics import {metric} as metric
+
+system = optimize({prompt!r})
+examples = optimize([], examples={examples})
+goal = {goal!r}
+tasks = "tasks.jsonl"
+
+
+def main(task):
+    return llm(task.input, system=system, examples=examples, temperature=0, max_tokens={tokens}).strip(" .")
+"""
+
+
+@dataclass(frozen=True)
+class Contest:
+    name: str
+    prompt: str
+    goal: str
+    metric: str
+    """Its name in `optimizer_metrics`. The peers get the same scores and feedback."""
+    tokens: int
+    splits: Mapping[str, Sequence[Row]] = field(repr=False)
+    examples: Sequence[Row] = field(repr=False)
+    """Training tasks with their answers, for the arm that only shows examples."""
+    reasoning: bool = False
+
+    def grade(self, expected: str, output: str) -> Score:
+        import optimizer_metrics
+
+        metric: Callable[[Task, Rollout], Score] = getattr(optimizer_metrics, self.metric)
+        return metric(task := Task("", expected), Rollout(output=output.strip(" ."), dir=task.dir))
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    flags = studies.parser(description)
+    flags.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    flags.add_argument("--rollouts", type=int, default=600, help="for each optimizer's search")
+    flags.add_argument("--test", type=int, default=400, help="how many test tasks")
+    return flags
+
+
+def hold(contest: Contest, given: argparse.Namespace) -> None:
+    program = PROGRAM.format(**vars(contest) | {"examples": len(contest.examples)})
+    study, test = Study(contest.name, program, given), contest.splits["test"][: given.test]
+    arms: dict[str, Mapping[str, Row]] = {}
+    spent: dict[str, int] = {}
+    # First, because its final test has scored the starting prompt too.
+    if "ours" in given.arms:
+        arms["ours"], spent["ours"] = _ours(contest, study, test, given.rollouts)
+    arms["start"] = study.score("start", test)
+    if "examples" in given.arms:
+        arms["examples"] = study.score("examples", test, {"examples": list(contest.examples)})
+    for peer in (each for each in ("dspy", "gepa", "mipro") if each in given.arms):
+        from experiments.quality import peers
+
+        arms[peer], spent[peer] = peers.compete(peer, contest, study, test, given.rollouts)
+    rates = {arm: 100 * fmean(row["score"] for row in arms[arm].values()) for arm in ARMS if arm in arms}
+    lines = [
+        [
+            ARMS[arm],
+            share(sum(row["score"] == 1 for row in arms[arm].values()), len(test)),
+            paired(arms["start"], arms[arm]) if arm != "start" else "",
+            f"{spent[arm]:,}" if spent.get(arm) else "",
+        ]
+        for arm in rates
+    ]
+    text = table(["Prompt", f"Right, of {len(test)}", "Over the start, points", "Tokens of search"], lines)
+    plot = bars(study.name, "Right on the test split, %", {ARMS[arm]: rate for arm, rate in rates.items()})
+    publish(study.name, text, rates, [plot])
+
+
+def _ours(contest: Contest, study: Study, test: Sequence[Row], rollouts: int) -> tuple[dict[str, Row], int]:
+    """The search's best is scored whatever the verdict, as the peers' is."""
+    splits = {**contest.splits, "test": test}
+    tasks = [task | {"split": split} for split, each in splits.items() for task in each]
+    result = study.optimize(tasks, rollouts + 2 * len(test))
+    best, tokens = result.challenger or result.winner, result.usage.input_tokens + result.usage.output_tokens
+    arm = result.run_id if best.candidate else "start"
+    with Home().open(result.run_id) as journal:
+        for each in journal.all(RolledOut):
+            if each.phase == "test":
+                study.keep(arm if each.candidate else "start", each)
+                tokens -= each.usage.input_tokens + each.usage.output_tokens
+    return study.score(arm, test, best.values), tokens
