@@ -16,7 +16,7 @@ _BASE = {
     "char": r'[^"\\\x00-\x08\x0b-\x1f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})',
     "string": rf'"\"" char{{0,{_LONGEST_STRING}}} "\""',
     # A model means the token `=")` to end a call, and would be left inside a string with nothing to say.
-    "answer": r'"\"" ([^"\\)\x00-\x1f] ' rf'char{{0,{_LONGEST_STRING - 1}}})? "\""',
+    "argument": r'"\"" ([^"\\)\x00-\x1f] ' rf'char{{0,{_LONGEST_STRING - 1}}})? "\""',
     "integer": '"-"? ("0" | [1-9] [0-9]{0,17})',
     "number": 'integer ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,3})?',
     "boolean": '"true" | "false"',
@@ -68,6 +68,13 @@ class Grammar:
 
     def text(self, root: str) -> str:
         return "".join(f"{name} ::= {body}\n" for name, body in {"root": root, **self._rules}.items())
+
+    def argument(self, schema: Schema, root: Schema) -> str:
+        """An expression for a value that follows `name=` in a call."""
+        if options := _options(schema):
+            return either(self.argument(each, root) for each in options)
+        value = self.value(schema, root)
+        return "argument" if value == "string" else value
 
     def value(self, schema: Schema, root: Schema) -> str:
         """An expression for JSON that fits `schema`. `root` holds the definitions that it refers to."""

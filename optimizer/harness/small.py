@@ -37,7 +37,7 @@ _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
 _BLOCK = re.compile(r"[ \t]*\n(?:\w+:[^\n]*\n+)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
-_ANY_PATH = r'"\"" [^"\\\n]{1,200} "\""'
+_ANY_PATH = r'"\"" [^")\\\n] [^"\\\n]{0,199} "\""'
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
 
 
@@ -150,7 +150,7 @@ class SmallProtocol:
                 label = f"\n{key}:\n" if len(_blocks(each)) > 1 else "\n"
                 action += f" {literal(label)} {block}"
             (alone if each.role else together).append(grammar.rule(action))
-        answer = "answer" if returns is None else grammar.value(returns, returns)
+        answer = grammar.argument({"type": "string"} if returns is None else returns, returns or {})
         alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
         if together:
             one = grammar.rule(either(together))
@@ -184,7 +184,7 @@ def _value(grammar: Grammar, offer: Offer, key: str) -> str:
     if key == "path" and offer.tool.role:
         return _ANY_PATH
     schema = offer.tool.signature.schema
-    return grammar.value(schema["properties"][key], schema)
+    return grammar.argument(schema["properties"][key], schema)
 
 
 def _usage(name: str, each: Tool[Any], description: str) -> str:

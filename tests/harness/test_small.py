@@ -93,8 +93,11 @@ def test_an_action_may_end_with_the_line_break_that_its_last_token_holds(after):
     assert after(READ)(writing("code.py") + "\n\n") and after()(TEST + "\n")
 
 
-def test_an_answer_cannot_begin_with_the_bracket_that_was_meant_to_end_it(after):
-    may = after()
+def test_no_text_begins_with_the_bracket_that_was_meant_to_end_the_call(after):
+    def note(text: str | None) -> None: ...
+
+    may = after(tools=[greet, note])
+    assert may('note(text="a")') and not may('note(text=") a")') and not may('greet(name=") Ada")')
     assert may('done(answer="")') and may('done(answer="a) b")') and not may('done(answer=") b")')
 
 
