@@ -3,10 +3,7 @@
 from optimizer import Access, Task, llm
 from optimizer.tools import read, run_tests, wikipedia, write
 
-request = (
-    "Fix the failing test of median.py, and research Jensen's inequality for medians. "
-    "Then explain that inequality as a limerick."
-)
+request = "Fix the failing test of median.py, and research Jensen's inequality for medians."
 tasks = [Task(request, files="../demo")]
 access = Access(hosts=["en.wikipedia.org"])  # Needed only in a sandbox, as on the job service.
 
@@ -20,8 +17,8 @@ def main(task: Task) -> str:
 
     def researcher(topic: str) -> str:
         """Have a researcher look a topic up on Wikipedia."""
-        system = "Search Wikipedia for the topic, then sum up what you found in two sentences."
-        return llm(topic, system=system, tools=[wikipedia], max_steps=3)
+        return llm(f"Use wikipedia to look up {topic}, and say what it said.", tools=[wikipedia], max_steps=3)
 
-    system = "First call coder and researcher together, in one reply. Then answer with a five-line limerick."
-    return llm(task.input, system=system, tools=[coder, researcher], max_steps=3)
+    system = "Call coder and researcher together, in one reply."
+    findings = llm(task.input, system=system, tools=[coder, researcher], max_steps=3)
+    return llm(f"{findings}\n\nExplain Jensen's inequality as a five-line limerick.")

@@ -36,6 +36,8 @@ def script(body):
     plan = next((plans[name] for name in plans if name in tools), [])
     turn = sum(each["role"] == "assistant" for each in body["messages"])
     said = "\n".join(each["content"] for each in body["messages"] if each["role"] == "tool")
+    if "limerick" in (last := body["messages"][-1]["content"]):
+        return last
     return plan[turn] if turn < len(plan) else said or "I cannot see it."
 
 
@@ -114,7 +116,7 @@ def test_6_two_sub_agents_work_side_by_side(agent, climb, server, monkeypatch):
     both = threading.Barrier(2, timeout=120)
 
     def meeting(body):
-        if body["messages"][-1]["content"] in ("Fix", "J"):
+        if body["messages"][-1]["content"].startswith(("Fix", "Use wikipedia")) and "coder" not in str(body):
             both.wait()
         return script(body)
 
@@ -124,7 +126,7 @@ def test_6_two_sub_agents_work_side_by_side(agent, climb, server, monkeypatch):
         monkeypatch.setenv("OPTIMIZE_WIKIPEDIA_API", f"http://127.0.0.1:{wikipedia.server_port}/w/api.php")
         output = climb(6).output
         wikipedia.shutdown()
-    assert all(each in output for each in ("All 3 tests passed", "It is about convexity."))
+    assert all(each in output for each in ("All 3 tests passed", "It is about convexity.", "limerick"))
     assert all(each in agent.log() for each in ("agent coder(job=Fix)", "agent researcher(topic=J)"))
 
 
