@@ -54,9 +54,14 @@ def points(values: Sequence[float]) -> str:
     return f"{mean:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
+def wilson(hits: int, total: int) -> tuple[float, float]:
+    low, high = stats.binomtest(hits, total).proportion_ci(method="wilson")
+    return low, high
+
+
 def share(hits: int, total: int) -> str:
     """A proportion and its 95% Wilson interval."""
-    low, high = stats.binomtest(hits, total).proportion_ci(method="wilson")
+    low, high = wilson(hits, total)
     return f"{hits / total:.1%} ({low:.1%} to {high:.1%})"
 
 

@@ -4,7 +4,7 @@ import csv
 import random
 from pathlib import Path
 
-from experiments.quality.contest import Contest, hold, parser
+from experiments.quality.contest import Contest, hold, load_splits, parser
 from experiments.quality.study import data_file
 from experiments.results import Row
 
@@ -15,7 +15,6 @@ PROMPT = (
     f"Classify the bank customer's message as one of these intents: {', '.join(INTENTS)}. "
     "Reply with the intent only."
 )
-VALIDATION = 100
 
 
 def messages(folder: Path, split: str, seed: int) -> list[Row]:
@@ -31,9 +30,7 @@ def messages(folder: Path, split: str, seed: int) -> list[Row]:
 
 def main() -> None:
     given = parser(__doc__).parse_args()
-    known, test = (messages(given.data, split, given.seed) for split in ("train", "test"))
-    cut = min(VALIDATION, len(known) // 3)
-    splits = {"train": known[cut:], "val": known[:cut], "test": test}
+    splits = load_splits(messages, given)
     examples = [
         {"input": task["input"], "output": intent}
         for intent in INTENTS

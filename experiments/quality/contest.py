@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 
 from experiments.plots import bars
@@ -21,6 +22,7 @@ ARMS = {
     "gepa": "dspy.GEPA",
     "mipro": "dspy.MIPROv2",
 }
+VALIDATION = 100
 PROGRAM = """\
 from optimizer import llm, optimize
 from optimizer_metrics import {metric} as metric
@@ -62,6 +64,15 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags.add_argument("--rollouts", type=int, default=600, help="for each optimizer's search")
     flags.add_argument("--test", type=int, default=400, help="how many test tasks")
     return flags
+
+
+def load_splits(
+    read: Callable[[Path, str, int], list[Row]], given: argparse.Namespace
+) -> dict[str, list[Row]]:
+    """Validation is cut from the data set's training split."""
+    known, test = (read(given.data, split, given.seed) for split in ("train", "test"))
+    cut = min(VALIDATION, len(known) // 3)
+    return {"train": known[cut:], "val": known[:cut], "test": test}
 
 
 def hold(contest: Contest, given: argparse.Namespace) -> None:

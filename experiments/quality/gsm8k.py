@@ -5,12 +5,12 @@ import random
 import re
 from pathlib import Path
 
-from experiments.quality.contest import Contest, hold, parser
+from experiments.quality.contest import Contest, hold, load_splits, parser
 from experiments.quality.study import data_file
 from experiments.results import Row
 
 PROMPT = "Solve the problem step by step. End with the answer, as one number."
-VALIDATION, EXAMPLES = 100, 4
+EXAMPLES = 4
 
 
 def problems(folder: Path, split: str, seed: int) -> list[Row]:
@@ -30,9 +30,7 @@ def problems(folder: Path, split: str, seed: int) -> list[Row]:
 
 def main() -> None:
     given = parser(__doc__).parse_args()
-    known, test = (problems(given.data, split, given.seed) for split in ("train", "test"))
-    cut = min(VALIDATION, len(known) // 3)
-    splits = {"train": known[cut:], "val": known[:cut], "test": test}
+    splits = load_splits(problems, given)
     examples = [{"input": each["input"], "output": each["working"]} for each in splits["train"][:EXAMPLES]]
     goal = "Solve each word problem, and end with the right number."
     hold(Contest("gsm8k", PROMPT, goal, "numeric", 512, splits, examples, reasoning=True), given)

@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
-from scipy import stats
-
 from experiments.plots import bars
 from experiments.quality.study import Study, data_file, paired, parser
-from experiments.results import Row, publish, share, table
+from experiments.results import Row, publish, share, table, wilson
 
 RUNGS = {
     "bare": "Bare model",
@@ -51,7 +49,7 @@ def report(name: str, arms: Mapping[str, Mapping[str, Row]]) -> None:
         tokens, seconds = (fmean(row[each] for row in rows.values()) for each in ("output_tokens", "seconds"))
         lines.append([RUNGS[rung], share(fixed, len(rows)), *gains, f"{tokens:.0f}", f"{seconds:.0f}"])
         rates[rung] = 100 * fixed / len(rows)
-        low, high = stats.binomtest(fixed, len(rows)).proportion_ci(method="wilson")
+        low, high = wilson(fixed, len(rows))
         intervals[RUNGS[rung]] = 100 * low, 100 * high
     header = ["Rung", f"Fixed, of {len(rows)}", "Over JSON calls", "Over pasted", "Tokens written", "Seconds"]
     plot = bars(name, "Bugs fixed, %", {RUNGS[rung]: rate for rung, rate in rates.items()}, intervals)
