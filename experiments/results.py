@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
@@ -26,11 +27,12 @@ class Ledger:
         if whole != lines:
             self.path.write_text("".join(whole))
         self.rows: dict[str, Row] = {each["key"]: each["row"] for each in map(json.loads, whole)}
+        self._lock = threading.Lock()
 
     def measure(self, key: str, measurement: Callable[[], Row]) -> Row:
         if key not in self.rows:
             self.rows[key] = measurement()
-            with self.path.open("a") as file:
+            with self._lock, self.path.open("a") as file:
                 file.write(json.dumps({"format": FORMAT, "key": key, "row": self.rows[key]}) + "\n")
         return self.rows[key]
 

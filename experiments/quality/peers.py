@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from sys import stderr
@@ -51,19 +52,20 @@ def compete(
 
         def answer(task: Row) -> Row:
             try:
-                return {
-                    "score": contest.grade(task["expected"], program(question=task["input"]).answer).value
-                }
+                with dspy.context(lm=lms[0]):
+                    output = program(question=task["input"]).answer
             except AdapterParseError:
-                return {"score": 0.0}
+                return {"score": 0.0, "unparsed": True}
+            return {"score": contest.grade(task["expected"], output).value}
 
         arm = peer if peer == "dspy" else f"{peer}-{rollouts}"
         found = study.ledger.measure(arm, search)
         program.load_state(found["state"])
-        rows = {
-            each["id"]: study.ledger.measure(f"{arm}/{each['id']}", partial(answer, each)) for each in test
-        }
-    return rows, found["tokens"]
+        with ThreadPoolExecutor(study.workers) as pool:
+            rows = pool.map(
+                lambda each: study.ledger.measure(f"{arm}/{each['id']}", partial(answer, each)), test
+            )
+            return {task["id"]: row for task, row in zip(test, rows, strict=True)}, found["tokens"]
 
 
 def _compile(peer: str, program: Any, contest: Contest, study: Study, reflector: Any, rollouts: int) -> Any:
@@ -77,7 +79,7 @@ def _compile(peer: str, program: Any, contest: Contest, study: Study, reflector:
         [dspy.Example(question=t["input"], answer=t["expected"]).with_inputs("question") for t in tasks]
         for tasks in (contest.splits["train"], contest.splits["val"])
     )
-    shared = {"num_threads": 1 if is_embedded(study.model) else 8, "seed": study.seed}
+    shared = {"num_threads": study.workers, "seed": study.seed}
     if peer == "gepa":
         gepa = dspy.GEPA(feedback, max_metric_calls=rollouts, reflection_lm=reflector, **shared)
         return gepa.compile(program, trainset=train, valset=val)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Any
 
 from experiments.results import Ledger, Row
 from optimizer import api
+from optimizer.core.options import Options
 from optimizer.journal.events import Event, Result, RolledOut
 from optimizer.journal.home import Home
+from optimizer.runs.live import workers
 from optimizer.search.interval import gain
 from optimizer.targets import read_program
 
@@ -49,7 +50,7 @@ class Study:
             re.sub(r"[^A-Za-z0-9]+", "-", f"{name}-{self.model}-{self.reflector}")[:80] + f"-{self.seed}"
         )
         self.ledger = Ledger(self.name)
-        self._lock = threading.Lock()
+        self.workers = workers(Options(), self.model)
 
     def optimize(self, tasks: Sequence[Row], rollouts: int) -> Result:
         run_id = f"{self.name}-{rollouts}"
@@ -75,8 +76,7 @@ class Study:
 
     def keep(self, arm: str, rollout: RolledOut) -> None:
         row = {"score": rollout.outcome.score, "seconds": rollout.ended - rollout.started}
-        with self._lock:
-            self.ledger.measure(f"{arm}/{rollout.task}", lambda: row | asdict(rollout.usage))
+        self.ledger.measure(f"{arm}/{rollout.task}", lambda: row | asdict(rollout.usage))
 
     def _write(self, purpose: str, tasks: Sequence[Row], values: Mapping[str, Any]) -> Path:
         folder = self.ledger.path.with_suffix("") / purpose
