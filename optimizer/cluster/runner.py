@@ -121,8 +121,12 @@ class RayRunner:
         goal: str,
         judge: bool = False,
         waiting: Callable[[], float] | None = None,
+        finish: Callable[[], dict[str, Any]] | None = None,
     ) -> Outcome:
-        """One rollout, on the node with the fewest for its size. Raises LostRollout if that node is lost."""
+        """One rollout, on the node with the fewest for its size. Raises LostRollout if that node is lost.
+
+        `finish` goes unused: the node asks the gateway itself, through the door.
+        """
         places = {"files": task.files, "hidden": task.hidden}
         archives = {name: self._ship(each) for name, each in places.items() if isinstance(each, str | Path)}
         link = self._choose(key := (task.id, seed))

@@ -124,11 +124,7 @@ class Gateway:
                 entry = {"id": self._serving(session, None), "object": "model", "created": 0, "owned_by": ""}
                 exchange.reply(200, {"object": "list", "data": [entry]})
             case "POST", "finish":
-                session.grading = True
-                steps = [{**vars(s), "usage": s.usage and vars(s.usage)} for s in list(session.steps)]
-                exchange.reply(
-                    200, {"steps": steps, "usage": vars(session.usage), "denials": session.denials}
-                )
+                exchange.reply(200, session.finish())
             case _:
                 problem = (
                     f"The gateway has no {exchange.command} {parts.path}: it serves chat completions and "

@@ -89,6 +89,13 @@ class Session:
                 self.steps.append(step)
                 self.steps.sort(key=lambda each: each.started)
 
+    def finish(self) -> Json:
+        """What `main` has done, now that it is over. Later calls are the metric's."""
+        with self._lock:
+            self.grading = True
+            steps = [{**vars(each), "usage": each.usage and vars(each.usage)} for each in self.steps]
+            return {"steps": steps, "usage": vars(self.usage), "denials": list(self.denials)}
+
     def end(self, failure: OptimizerError | None = None) -> None:
         if failure := failure or self.failure:
             self.fail(failure)

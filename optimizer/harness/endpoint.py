@@ -7,7 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
@@ -18,6 +18,9 @@ from optimizer.harness.calls import current_path
 from optimizer.harness.replies import Unthinking
 
 Json = dict[str, Any]
+
+_idle: dict[tuple[int, str, str], HTTPConnection] = {}
+"""A connection kept for the next call, by process and door: making one in a sandbox takes its supervisor."""
 
 
 @dataclass(frozen=True)
@@ -79,16 +82,21 @@ def _request(url: str, token: str, route: str, body: Json | None = None) -> Iter
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     if path := current_path():
         headers["X-Optimize-Path"] = path
-    with closing(HTTPConnection(address.netloc)) as connection:
-        try:
-            data = None if body is None else json.dumps(body).encode()
-            connection.request("POST" if data else "GET", address.path.rstrip("/") + route, data, headers)
-            response = connection.getresponse()
-            if response.status != 200:
-                raise _failure(response.status, response.read().decode(errors="replace"))
-            yield response
-        except (ConnectionError, HTTPException) as error:
-            raise Outage(f"The gateway at {url} did not answer ({error!r}). Has the run ended?") from error
+    key = os.getpid(), url, token
+    connection, reusable = _idle.pop(key, None) or HTTPConnection(address.netloc), False
+    try:
+        data = None if body is None else json.dumps(body).encode()
+        connection.request("POST" if data else "GET", address.path.rstrip("/") + route, data, headers)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise _failure(response.status, response.read().decode(errors="replace"))
+        yield response
+        reusable = response.isclosed()
+    except (ConnectionError, HTTPException) as error:
+        raise Outage(f"The gateway at {url} did not answer ({error!r}). Has the run ended?") from error
+    finally:
+        if not reusable or _idle.setdefault(key, connection) is not connection:
+            connection.close()
 
 
 def _failure(status: int, text: str) -> OptimizerError:

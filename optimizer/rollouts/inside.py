@@ -112,7 +112,7 @@ def _load(order: dict[str, Any]) -> ModuleType:
     spec = spec_from_loader(name, loader := SourceFileLoader(name, path))
     assert spec
     module = sys.modules[name] = module_from_spec(spec)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
+    loader.exec_module(module)
     return module
 
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any, Self
@@ -114,9 +115,12 @@ class Runner:
         goal: str,
         judge: bool = False,
         waiting: Callable[[], float] | None = None,
+        finish: Callable[[], dict[str, Any]] | None = None,
     ) -> Outcome:
         """One rollout. With `judge`, the metric is optimizer_metrics.judge. `waiting` tells the seconds spent
-        so far on model calls, which do not count toward the time limit."""
+        so far on model calls, which do not count toward the time limit. `finish` spares a request to a
+        gateway that is in this process."""
+        finish = finish or partial(_finish, door)
         shown = {name: jsonable(getattr(task, name)) for name in ("id", "input", "split", "metadata")}
         order = {"do": "run", "task": shown, "seed": seed, "goal": goal, "judge": judge}
         report: dict[str, Any] = {}
@@ -127,7 +131,7 @@ class Runner:
                 if report["kind"] == "returned":
                     if report.get("busy"):
                         visit.child.sweep()
-                    calls = _finish(door)
+                    calls = finish()
                     visit.child.send(calls | self._answers(task, folder))
                     report |= visit.wait("metric", self._timeout)
             except Ended as end:
@@ -139,7 +143,7 @@ class Runner:
                 feedback = str(end) if str(end).startswith("/") else f"{self._source.entry}: {end}"
                 report |= {"fault": "program" if calls is None else "metric", "feedback": feedback}
         self._check_host(report)
-        calls = calls or _finish(door)
+        calls = calls or finish()
         if report.get("fault") == "program" and (denials := calls.get("denials")):
             report |= {"fault": "denied", "feedback": f"{report.get('feedback')}\n{denials[-1]}"}
         return _outcome(report, calls, places, visit.child.printed)

@@ -2,8 +2,12 @@
 
 import hashlib
 import os
+import py_compile
+import sys
 import threading
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
@@ -69,7 +73,9 @@ class Stage:
         with self._lock:
             if mirror not in self._staged:
                 folders.remove(mirror)
-                write({**self._source.files, **patch}, mirror + self.root)
+                write(files := {**self._source.files, **patch}, mirror + self.root)
+                for name in files:
+                    _compile(Path(mirror + self.root, name))
                 for each in self._named if self._sandbox else [self.root, *self._named]:
                     _link(os.path.normpath(each), mirror)
                 self._staged.add(mirror)
@@ -98,6 +104,14 @@ def write(files: Mapping[str, str] | Mapping[str, bytes], folder: str) -> None:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
+
+
+def _compile(path: Path) -> None:
+    """A rollout cannot write beside the program, so each would otherwise compile it anew."""
+    cached = path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.pyc"
+    if path.suffix == ".py":
+        with suppress(py_compile.PyCompileError), warnings.catch_warnings(action="ignore"):
+            py_compile.compile(str(path), str(cached), doraise=True, optimize=0)
 
 
 def _private(folder: str) -> Sequence[str]:

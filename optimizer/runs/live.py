@@ -61,6 +61,7 @@ class Live:
                     goal=subject.goal,
                     judge=subject.judged,
                     waiting=session.waiting,
+                    finish=session.finish,
                 )
             except OptimizerError as raised:
                 error = raised
