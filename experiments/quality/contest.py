@@ -11,8 +11,6 @@ from experiments.quality import study as studies
 from experiments.quality.study import Study, paired
 from experiments.results import Row, publish, share, table
 from optimizer import Rollout, Score, Task
-from optimizer.journal.events import RolledOut
-from optimizer.journal.home import Home
 
 ARMS = {
     "start": "The starting prompt",
@@ -82,7 +80,8 @@ def hold(contest: Contest, given: argparse.Namespace) -> None:
     spent: dict[str, int] = {}
     # First, because its final test has scored the starting prompt too.
     if "ours" in given.arms:
-        arms["ours"], spent["ours"] = _ours(contest, study, test, given.rollouts)
+        splits = {**contest.splits, "test": test}
+        arms["ours"], spent["ours"] = study.contend(splits, given.rollouts, "start")
     arms["start"] = study.score("start", test)
     if "examples" in given.arms:
         arms["examples"] = study.score("examples", test, {"examples": list(contest.examples)})
@@ -103,18 +102,3 @@ def hold(contest: Contest, given: argparse.Namespace) -> None:
     text = table(["Prompt", f"Right, of {len(test)}", "Over the start, points", "Tokens of search"], lines)
     plot = bars(study.name, "Right on the test split, %", {ARMS[arm]: rate for arm, rate in rates.items()})
     publish(study.name, text, rates, [plot])
-
-
-def _ours(contest: Contest, study: Study, test: Sequence[Row], rollouts: int) -> tuple[dict[str, Row], int]:
-    """The search's best is scored whatever the verdict, as the peers' is."""
-    splits = {**contest.splits, "test": test}
-    tasks = [task | {"split": split} for split, each in splits.items() for task in each]
-    result = study.optimize(tasks, rollouts + 2 * len(test))
-    best, tokens = result.challenger or result.winner, result.usage.input_tokens + result.usage.output_tokens
-    arm = result.run_id if best.candidate else "start"
-    with Home().open(result.run_id) as journal:
-        for each in journal.all(RolledOut):
-            if each.phase == "test":
-                study.keep(arm if each.candidate else "start", each)
-                tokens -= each.usage.input_tokens + each.usage.output_tokens
-    return study.score(arm, test, best.values), tokens

@@ -16,9 +16,13 @@ RUNGS = {
     "pasted": "File pasted into one prompt",
     "json": "Tools, plain JSON calls",
     "small": "Tools, small-model protocol",
-    "loop": "And the test loop",
+    "loop": "Protocol, the model runs the test",
+    "small-retried": "Protocol, the program retries",
     "optimized": "And optimized prompts",
+    "pasted-retried": "Pasted, the program retries",
 }
+TOP = "small-retried"
+"""The rung whose prompts are optimized."""
 HELD_OUT = 40
 """Never shown to the search, however few of them are scored."""
 
@@ -60,21 +64,24 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--tasks", type=int, choices=range(1, HELD_OUT + 1), metavar="N", default=HELD_OUT)
     flags.add_argument("--rungs", nargs="+", choices=RUNGS, default=list(RUNGS))
-    flags.add_argument("--rollouts", type=int, default=150, help="for optimizing on the other tasks")
+    flags.add_argument("--rollouts", type=int, default=200, help="for the search, on the other tasks")
     given = flags.parse_args()
     lines = data_file(given.data, "humanevalfix/humanevalpack.jsonl").read_text().splitlines()
     records = [json.loads(line) for line in lines if line.strip()]
     random.Random(given.seed).shuffle(records)
     study = Study("humanevalfix", Path(__file__).with_name("fixer.py").read_text(), given)
     arms, chosen = {}, records[: given.tasks]
+    # First, because its final test has scored the rung below it too.
+    if "optimized" in given.rungs:
+        others = records[HELD_OUT:]
+        cut = len(others) // 3
+        parts = {"train": others[cut:], "val": others[:cut], "test": chosen}
+        splits = {split: [task(record, TOP) for record in each] for split, each in parts.items()}
+        arms["optimized"], _ = study.contend(splits, given.rollouts, TOP)
     for rung in given.rungs:
-        if rung == "optimized":
-            result = study.optimize([task(each, "loop") for each in records[HELD_OUT:]], given.rollouts)
-            arm = f"optimized-{given.rollouts}" if result.winner.candidate else "loop"
-            arms[rung] = study.score(arm, [task(each, "loop") for each in chosen], result.winner.values)
-        else:
+        if rung not in arms:
             arms[rung] = study.score(rung, [task(each, rung) for each in chosen])
-    report(study.name, arms)
+    report(study.name, {rung: arms[rung] for rung in RUNGS if rung in arms})
 
 
 if __name__ == "__main__":

@@ -52,7 +52,26 @@ class Study:
         self.ledger = Ledger(self.name)
         self.workers = workers(Options(), self.model)
 
-    def optimize(self, tasks: Sequence[Row], rollouts: int) -> Result:
+    def contend(
+        self, splits: Mapping[str, Sequence[Row]], rollouts: int, start: str
+    ) -> tuple[dict[str, Row], int]:
+        """The test rollouts of the search's best, whatever the verdict, and the tokens of the search.
+
+        The run's final test scores the starting prompts too, and those rollouts are kept as the arm `start`.
+        """
+        tasks = [task | {"split": split} for split, each in splits.items() for task in each]
+        result = self._optimize(tasks, rollouts + 2 * len(splits["test"]))
+        best = result.challenger or result.winner
+        arm = result.run_id if best.candidate else start
+        tokens = result.usage.input_tokens + result.usage.output_tokens
+        with Home().open(result.run_id) as journal:
+            for each in journal.all(RolledOut):
+                if each.phase == "test":
+                    self.keep(arm if each.candidate else start, each)
+                    tokens -= each.usage.input_tokens + each.usage.output_tokens
+        return self.score(arm, splits["test"], best.values), tokens
+
+    def _optimize(self, tasks: Sequence[Row], rollouts: int) -> Result:
         run_id = f"{self.name}-{rollouts}"
         if not Home().has(run_id):
             models = {"model": self.model, "reflection_model": self.reflector}

@@ -38,6 +38,31 @@ def test_the_ladder_grades_by_the_hidden_test_and_pays_once(tmp_path, monkeypatc
     assert list((Home().path / "experiments").glob("humanevalfix-*.png"))
 
 
+def test_the_ladders_search_sees_only_the_other_bugs(tmp_path, monkeypatch, capsys):
+    records = [
+        {"task_id": f"Python/{at}", "prompt": f"def f{at}():\n", "buggy_solution": "    return 0\n"}
+        | {"entry_point": f"f{at}", "example_test": "", "test": f"assert f{at}() == 1"}
+        for at in range(18)
+    ]
+    (tmp_path / "humanevalpack.jsonl").write_text("\n".join(map(json.dumps, records)))
+    monkeypatch.setattr(humanevalfix, "HELD_OUT", 3)
+    monkeypatch.setattr(humanevalfix, "TOP", "pasted-retried")
+    reflected = set()
+
+    def script(body):
+        names = re.findall(r"\bf\d+\b", str(body))
+        if "<new_value>" in str(body):
+            reflected.update(names)
+            return "<new_value>Count from one in {function}.</new_value>"
+        return f"```python\ndef {names[0]}():\n    return {int('from one' in str(body))}\n```"
+
+    flags = "--data", tmp_path, "--rungs", "pasted-retried", "optimized", "--rollouts", 30
+    with quiz.serving(monkeypatch, script) as server:
+        assert list(run(monkeypatch, capsys, humanevalfix, *flags).values()) == ["100.0%", "0.0%"]
+    scored = {re.search(r"\bf\d+\b", str(each))[0] for each in server.requests[-6:]}
+    assert len(scored) == 3 and reflected and not scored & reflected
+
+
 def test_every_optimizer_is_scored_on_the_same_test(tmp_path, monkeypatch, capsys):
     for split, count in (("train", 24), ("test", 6)):
         rows = "".join(f"{split} message {at},card_arrival\n" for at in range(count))
