@@ -3,6 +3,7 @@
     Thought: The loop stops one item early.
     Action: write(path="walk.py")
     Change: Go on to the last item.
+    Whole new file:
     ```python
     ...
     ```
@@ -35,7 +36,9 @@ _REPLY_TOKENS = 640
 
 _ACTION = re.compile(r"^Action: *([\w-]+) *(\(?)", re.MULTILINE)
 _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
-_BLOCK = re.compile(r"[ \t]*\n(?:\w+:[^\n]*\n+)?(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(
+    r"[ \t]*\n(?:[\w ]+:[^\n]*\n+){0,2}(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE
+)
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
 _ANY_PATH = r'"\"" [^")\\\n] [^"\\\n]{0,199} "\""'
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
@@ -144,8 +147,9 @@ class SmallProtocol:
             ]
             action = f'{literal(each.name + "(")} {fields(parts)} ")"'
             if each.role == "write" and offer.longest:
-                # A model that has not said what it will change tends to write the file out as it was.
-                action += rf' "\nChange: " {sentence} "\n"?'
+                # A model that has not said what it will change tends to write the file out as it was,
+                # and one that has just said so tends to write only the changed lines.
+                action += rf' "\nChange: " {sentence} "\n"{{1,2}} "Whole new file:"'
             for key in _blocks(each):
                 label = f"\n{key}:\n" if len(_blocks(each)) > 1 else "\n"
                 action += f" {literal(label)} {block}"

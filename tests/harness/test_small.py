@@ -33,7 +33,7 @@ def act(*actions):
     return "Thought: Next." + "".join(f"\nAction: {each}" for each in actions)
 
 
-def writing(path, text="x = 2\n", change="Change: Mend it.\n"):
+def writing(path, text="x = 2\n", change="Change: Mend it.\nWhole new file:\n"):
     return f'write(path="{path}")\n{change}```python\n{text}```'
 
 
