@@ -150,7 +150,7 @@ class Queue:
             return None
         if row.fingerprint != fingerprint:
             raise Refusal(409, f"That Idempotency-Key made job {row.id} from another body. Use a new key.")
-        return Ticket(*row)
+        return Ticket(**row._asdict())
 
     def _check_room(self, db: sa.Connection) -> None:
         if (
@@ -172,11 +172,16 @@ class Queue:
         query = sa.select(_jobs).order_by(_jobs.c.number.desc()).limit(limit)
         query = query if before is None else query.where(_jobs.c.number < before)
         with self._transaction() as db:
-            return [Ticket(*row) for row in db.execute(query.filter_by(status=status) if status else query)]
+            return [
+                Ticket(**row._asdict())
+                for row in db.execute(query.filter_by(status=status) if status else query)
+            ]
 
     def running(self) -> list[Ticket]:
         with self._transaction() as db:
-            return [Ticket(*row) for row in db.execute(sa.select(_jobs).filter_by(status="running"))]
+            return [
+                Ticket(**row._asdict()) for row in db.execute(sa.select(_jobs).filter_by(status="running"))
+            ]
 
     def take(self, owner: str, lease: float) -> Ticket | None:
         """Lease the oldest job that is ready."""
@@ -278,7 +283,7 @@ def _find(db: sa.Connection, id: str, *, lock: bool = False) -> Ticket:
     row = db.execute(query.with_for_update() if lock else query).first() if id.isprintable() else None
     if row is None:
         raise Refusal(404, f"No job {id[:100]!r}. GET /v1/jobs lists them.")
-    return Ticket(*row)
+    return Ticket(**row._asdict())
 
 
 def _connect(address: str | sa.URL) -> sa.Engine:
