@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 from optimizer.core.errors import OptimizerError, Outage, UsageError
 from optimizer.journal.events import KINDS, Event
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has the same tables and events. Its searches chose otherwise, and a replay must do as they did."""
 E = TypeVar("E", bound=Event)
 
 _SCHEMA = f"""
@@ -79,6 +80,7 @@ class Journal:
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.executescript(_SCHEMA)
             self._db.execute("PRAGMA synchronous = NORMAL")
+        self.format: int = version or FORMAT
 
     def append(self, event: Event) -> bool:
         """Store an event. False if one of its kind and key is there already, as on a replay."""

@@ -7,12 +7,13 @@ schema: a way of working for an agent with tools, and a rule or two to add for a
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from optimizer.core.values import Target, Values
 from optimizer.journal.events import RolledOut
 from optimizer.search.evidence import clip, confusions, one_line, runs
+from optimizer.search.labels import Labels
 
 LONG = 1200
 """Characters from which a text is edited instead of rewritten."""
@@ -31,6 +32,8 @@ class Lesson:
     setbacks: Sequence[str]
     """Why the last proposals for this target came to nothing."""
     max_length: int
+    labels: Labels = field(default_factory=dict)
+    """A classification's labels, when it is time to have them defined."""
 
     @property
     def tools(self) -> Mapping[str, str]:
@@ -39,10 +42,12 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Brief:
-    prompt: str
+    prompts: Sequence[str]
+    """Each is asked on its own."""
     max_tokens: int | None = None
     schema: dict[str, Any] | None = None
-    render: Callable[[dict[str, Any]], str] | None = None
+    render: Callable[..., str] | None = None
+    """Turns the answer to each of the prompts into one text."""
 
 
 def free_text(lesson: Lesson, room: int) -> Brief:
@@ -78,13 +83,15 @@ def free_text(lesson: Lesson, room: int) -> Brief:
         answer,
     )
     shown = runs(lesson.rollouts, max(room - len(head) - len(tail), 400), brief=False)
-    return Brief(_sections(head, shown, tail))
+    return Brief([_sections(head, shown, tail)])
 
 
 def form(lesson: Lesson, room: int) -> Brief:
     if "description" in lesson.target.role:
         return _description(lesson, room)
-    return _way_of_working(lesson, room) if lesson.tools else _rules(lesson, room)
+    if lesson.tools:
+        return _way_of_working(lesson, room)
+    return _glossary(lesson, room) if lesson.labels else _rules(lesson, room)
 
 
 def _way_of_working(lesson: Lesson, room: int) -> Brief:
@@ -112,7 +119,7 @@ def _way_of_working(lesson: Lesson, room: int) -> Brief:
     )
     step = {"type": "string", "pattern": rf'^Use ({"|".join(lesson.tools)}) to [^"\\\n]{{5,110}}$'}
     steps = {"type": "array", "items": step, "minItems": 2, "maxItems": 5}
-    return Brief(prompt, 260, _object(goal=_text(180), steps=steps, stop=_text(140)), render)
+    return Brief([prompt], 260, _object(goal=_text(180), steps=steps, stop=_text(140)), render)
 
 
 def _rules(lesson: Lesson, room: int) -> Brief:
@@ -134,7 +141,45 @@ def _rules(lesson: Lesson, room: int) -> Brief:
         "hold for other inputs too, so do not quote an input.",
     )
     rules = {"type": "array", "items": _text(180), "minItems": 1, "maxItems": 3}
-    return Brief(prompt, 260, _object(mistake=_text(200), rules=rules), render)
+    return Brief([prompt], 260, _object(mistake=_text(200), rules=rules), render)
+
+
+def _glossary(lesson: Lesson, room: int) -> Brief:
+    """One label at a time: shown them all, a small model only rewords their names.
+
+    The label comes last in each entry, since a small model that has read "label: meaning" answers so too.
+    """
+
+    def render(*answers: dict[str, Any]) -> str:
+        lines = [
+            f"Input: {', '.join(dict.fromkeys(each['topics']))}\nAnswer: {label}"
+            for label, each in zip(lesson.labels, answers, strict=True)
+        ]
+        if all(map(_reply_is_output, lesson.rollouts)):
+            lines.append(
+                "You are a classifier: never answer or explain the input. "
+                f"Output only its label, one of: {', '.join(lesson.labels)}."
+            )
+        return _join(lesson.target, lesson.current, "\n".join(lines))
+
+    prompts = [
+        _sections(
+            f"These inputs all have the answer {label}:\n"
+            + "\n".join(f"- {one_line(task.input, room // 8)}" for task in tasks[:12]),
+            'Answer in JSON. "topics": 3 to 5 short phrases, in their own words, for what these inputs are '
+            "about.",
+        )
+        for label, tasks in lesson.labels.items()
+    ]
+    topics = {"type": "array", "items": _text(40) | {"minLength": 3}, "minItems": 3, "maxItems": 5}
+    return Brief(prompts, 100, _object(topics=topics), render)
+
+
+def _reply_is_output(rollout: RolledOut) -> bool:
+    """False if the program picks its output from a larger reply, which a bare label would break."""
+    replies = [step.output for step in rollout.outcome.steps if step.kind == "model"]
+    reply = replies[-1].get("content") if replies and isinstance(replies[-1], dict) else None
+    return str(reply).strip().casefold().startswith(str(rollout.outcome.output).strip().casefold())
 
 
 def _description(lesson: Lesson, room: int) -> Brief:
@@ -151,13 +196,13 @@ def _description(lesson: Lesson, room: int) -> Brief:
         f"One tool's description is: {clip(lesson.current, 500)}",
         'Answer in JSON. "description": a better one, which says what the tool does and when to use it.',
     )
-    return Brief(prompt, 120, _object(description=_text(240)), render)
+    return Brief([prompt], 120, _object(description=_text(240)), render)
 
 
-def read_form(brief: Brief, reply: str) -> str | None:
-    """The text that a filled-in form stands for, or None if the reply is no such form."""
+def read_form(brief: Brief, replies: Sequence[str]) -> str | None:
+    """The text that the filled-in forms stand for, or None if a reply is no such form."""
     try:
-        return brief.render(json.loads(reply, strict=False)) if brief.render else None
+        return brief.render(*(json.loads(each, strict=False) for each in replies)) if brief.render else None
     except (ValueError, KeyError, TypeError):
         return None
 

@@ -9,7 +9,7 @@ from optimizer.core.values import Task, Usage
 from optimizer.journal.events import Reflected
 from optimizer.models import BadRequest, ModelInfo
 from optimizer.search.bench import Bench, Candidate, Reply, derive_seed
-from optimizer.search.briefs import Lesson, form, free_text, read_form
+from optimizer.search.briefs import Brief, Lesson, form, free_text, read_form
 from optimizer.targets.proposals import Checked, check_text, read_proposal
 
 PATIENCE = 8
@@ -52,25 +52,16 @@ class Reflector:
             brief = form(lesson, min(room // 2, LARGEST_SMALL_EVIDENCE))
         else:
             brief = free_text(lesson, room)
-        request: dict[str, Any] = {
-            "messages": [{"role": "user", "content": brief.prompt}],
-            "seed": derive_seed(self.bench.seed, "reflection", number),
-        }
-        if brief.schema:
-            schema = {"name": "proposal", "schema": brief.schema}
-            request |= {"max_tokens": brief.max_tokens}
-            request |= {"response_format": {"type": "json_schema", "json_schema": schema}}
-        self.bench.budget.admit()
         limits: dict[str, Any] = {"max_length": lesson.max_length, "answers": self._train}
+        replies: list[Reply] = []
         try:
-            reply = self.bench.world.reflect(request)
+            for prompt in brief.prompts:
+                replies.append(self._ask(number, prompt, brief))
         except BadRequest as error:
-            reply, checked = (
-                Reply("", None, Usage()),
-                Checked(None, f"The endpoint refused the request: {error}"),
-            )
+            checked = Checked(None, f"The endpoint refused the request: {error}")
         else:
-            if (text := read_form(brief, reply.text)) is not None:
+            reply = replies[-1]
+            if (text := read_form(brief, [each.text for each in replies])) is not None:
                 checked = check_text(lesson.target, lesson.current, text, **limits)
             else:
                 checked = read_proposal(
@@ -80,11 +71,23 @@ class Reflector:
             number,
             parent.id,
             lesson.target.name,
-            brief.prompt,
-            reply.text,
-            reply.usage,
+            "\n\n".join(brief.prompts),
+            "\n\n".join(each.text for each in replies),
+            sum((each.usage for each in replies), Usage()),
             checked.value,
             checked.refusal,
         )
         self.bench.journal.append(event)
         return event
+
+    def _ask(self, number: int, prompt: str, brief: Brief) -> Reply:
+        request: dict[str, Any] = {
+            "messages": [{"role": "user", "content": prompt}],
+            "seed": derive_seed(self.bench.seed, "reflection", number),
+        }
+        if brief.schema:
+            schema = {"name": "proposal", "schema": brief.schema}
+            request |= {"max_tokens": brief.max_tokens}
+            request |= {"response_format": {"type": "json_schema", "json_schema": schema}}
+        self.bench.budget.admit()
+        return self.bench.world.reflect(request)

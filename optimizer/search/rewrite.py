@@ -96,9 +96,9 @@ class Rewrite:
         others = {name: value for name, value in parent.values.items() if name != target.name}
         limit = self.max_length or max(2000, 2 * len(target.value))
         setbacks = self._setbacks[target.name][-3:]
-        return Lesson(
-            self.goal, target, parent.values[target.name], others, rollouts, earlier, setbacks, limit
-        )
+        labels = self.training.labels if self._turns.total() == 1 else {}
+        current = parent.values[target.name]
+        return Lesson(self.goal, target, current, others, rollouts, earlier, setbacks, limit, labels)
 
     def _note(self, changes: dict[str, str], fate: str) -> None:
         for name, text in changes.items():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from optimizer.search.bench import Bench, Candidate, Case
+from optimizer.search.labels import find_labels
 from optimizer.search.plan import Shape
 
 ENOUGH_FAILURES = 3
@@ -17,6 +18,8 @@ class Training:
         self._tasks = set(shape.train)
         self._deck = cycle(Case(task) for task in shape.train)
         self._taught: Counter[Case] = Counter()
+        known = shape.train if shape.evidence == "held_out" and bench.journal.format > 1 else []
+        self.labels = find_labels([bench.tasks[task] for task in known])
 
     def seen(self, candidate: Candidate) -> list[Case]:
         return [case for case in candidate.scores if case.task in self._tasks]

@@ -1,19 +1,16 @@
 """The move that changes numbers, choices and examples: Optuna's TPE suggests them, and they are raced."""
 
 import math
-import random
 from collections.abc import Sequence
-from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
 from optimizer.core.values import Target, Values
 from optimizer.search.bench import Candidate, Case, derive_seed
+from optimizer.search.examples import DRAWS, Examples
 from optimizer.search.race import Race
 from optimizer.search.training import Training
 
-DRAWS = 16
-"""How many different selections of examples there are to choose from."""
 TRIES = 12
 
 
@@ -25,7 +22,7 @@ class Tune:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.targets, self.training, self.race, self.bench = targets, training, race, race.bench
+        self.targets, self._examples, self.race, self.bench = targets, Examples(training), race, race.bench
         sampler = optuna.samplers.TPESampler(seed=derive_seed(self.bench.seed, "tpe"), n_startup_trials=5)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._worth: dict[str, float] = {}
@@ -43,9 +40,7 @@ class Tune:
 
     def cases(self, parent: Candidate) -> list[Case]:
         wanted = max((int(each.high or 0) for each in self.targets if each.kind == "examples"), default=0)
-        for _ in range(3):
-            if len(self._successes()) >= 2 * wanted or not self.training.draw(parent, max(wanted, 4)):
-                break
+        self._examples.gather(parent, wanted)
         self.bench.run([parent], self.race.heat, "val")
         return self.race.heat
 
@@ -84,24 +79,5 @@ class Tune:
             digits = 2 - math.floor(math.log10(high - low)) if high > low else 9
             return float(min(max(round(trial.suggest_float(name, low, high), digits), low), high))
         count = trial.suggest_int(name, 0, int(high))
-        return self._examples(count, trial.suggest_categorical(f"{name}/draw", range(DRAWS))) or target.value
-
-    def _successes(self) -> dict[str, tuple[Candidate, Case]]:
-        return {
-            case.task: (candidate, case)
-            for candidate in reversed(self.bench.candidates)
-            for case in self.training.seen(candidate)
-            if candidate.scores[case] == 1
-        }
-
-    def _examples(self, count: int, draw: int) -> list[dict[str, Any]]:
-        """Successful training rollouts, with as many different outputs among them as there are."""
-        found = sorted(self._successes().values(), key=lambda each: derive_seed(draw, each[1].task))
-        by_output: dict[str, list[dict[str, Any]]] = {}
-        for candidate, case in found[: 10 * count]:
-            for record in self.bench.records(candidate, [case]):
-                example = {"input": record.input, "output": record.outcome.output}
-                by_output.setdefault(repr(record.outcome.output), []).append(example)
-        chosen = [each for row in zip_longest(*by_output.values()) for each in row if each][:count]
-        random.Random(draw).shuffle(chosen)
-        return chosen
+        draw = trial.suggest_categorical(f"{name}/draw", range(DRAWS))
+        return self._examples.choose(count, draw) or target.value

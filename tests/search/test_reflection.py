@@ -78,17 +78,17 @@ def test_a_target_that_no_rollout_sends_is_named_and_not_rewritten(tmp_path):
 def test_the_brief_fits_its_room_however_much_the_agent_did():
     steps = tuple(Step("tool", "read", {"path": "x" * 9000}, "y" * 9000) for _ in range(300))
     outcome = Outcome(0, "z" * 50_000, "w" * 50_000, steps=steps, tools={"read": "Read a file."})
-    prompt = free_text(lesson(PROMPT, outcome, 8), 5000).prompt
+    prompt = free_text(lesson(PROMPT, outcome, 8), 5000).prompts[0]
     assert len(prompt) < 5200 and all(
         each in prompt for each in ("Do well.", "Read a file.", "read(x", "zzz")
     )
-    assert len(form(lesson(PROMPT, outcome, 8), 1400).prompt) < 2500
+    assert len(form(lesson(PROMPT, outcome, 8), 1400).prompts[0]) < 2500
 
 
 def test_only_a_long_text_is_offered_small_edits():
     long = Target("prompt", "text", "A sentence. " * 200, "p.py", 1)
-    assert "<edit>" in free_text(lesson(long, Outcome(0)), 9000).prompt
-    assert "<edit>" not in free_text(lesson(PROMPT, Outcome(0)), 9000).prompt
+    assert "<edit>" in free_text(lesson(long, Outcome(0)), 9000).prompts[0]
+    assert "<edit>" not in free_text(lesson(PROMPT, Outcome(0)), 9000).prompts[0]
 
 
 def test_a_small_models_form_becomes_a_way_of_working():
@@ -96,13 +96,13 @@ def test_a_small_models_form_becomes_a_way_of_working():
     reply = json.dumps(
         {"goal": "Mend it.", "steps": ["1. read the file", "Write it."], "stop": "Stop when done."}
     )
-    assert read_form(brief, reply) == "Mend it.\n1. Read the file\n2. Write it.\nStop when done."
-    assert read_form(brief, reply[:-9]) is None
+    assert read_form(brief, [reply]) == "Mend it.\n1. Read the file\n2. Write it.\nStop when done."
+    assert read_form(brief, [reply[:-9]]) is None
 
 
 def test_a_small_models_rules_keep_the_template_whole():
     target = Target("prompt", "text", "Label: {text}", "p.py", 1, template=True, placeholders=("{text}",))
     brief = form(lesson(target, Outcome(0, output="no"), 3), 1400)
-    assert "3 times: answered no where yes was right" in brief.prompt
-    text = read_form(brief, json.dumps({"mistake": "Wrong.", "rules": ['Reply as {"a": 1}.']}))
+    assert "3 times: answered no where yes was right" in brief.prompts[0]
+    text = read_form(brief, [json.dumps({"mistake": "Wrong.", "rules": ['Reply as {"a": 1}.']})])
     assert text.format(text="x") == 'Reply as {"a": 1}.\nLabel: x'

@@ -1,0 +1,99 @@
+"""What the search does differently for a classification."""
+
+import json
+import re
+import threading
+from dataclasses import replace
+
+import pytest
+
+from experiments.simulation import PROMPT, Simulated, new_journal
+from optimizer import Step, Task, Usage
+from optimizer.core.options import Options
+from optimizer.core.values import Outcome, Target
+from optimizer.journal.events import Proposed, Reflected
+from optimizer.journal.home import Home
+from optimizer.models import ModelInfo
+from optimizer.search.bench import Reply
+from optimizer.search.briefs import form, read_form
+from optimizer.search.budget import Budget
+from optimizer.search.engine import Problem, optimize
+from optimizer.search.labels import find_labels
+from optimizer.search.plan import plan
+from tests.search.test_reflection import lesson
+
+LABELS = ("easy", "hard", "harder")
+SHOTS = Target("shots", "examples", [], "simulated.py", 2, high=3)
+TASKS = [
+    Task(f"{split} message {at}", LABELS[at % 3], id=f"{split}{at}", split=split)
+    for split in ("train", "val", "test")
+    for at in range(18)
+]
+
+
+class Classifier(Simulated):
+    """Gets right the easy label, and any that its settings mention."""
+
+    answer = "{}"
+
+    def rollout(self, values, task, seed):
+        label = task.expected if re.search(rf"\b{task.expected}\b", str(values)) else "easy"
+        return Outcome(float(label == task.expected), "", self.answer.format(label)), Usage(1)
+
+    def reflect(self, request):
+        self.prompts.append(request["messages"][0]["content"])
+        return Reply(json.dumps({"topics": ["some", "topics"]}), "stop", Usage(1))
+
+
+def search(folder, world, target, format=2):
+    with new_journal(Home(folder), (target,), Options()) as journal:
+        journal.format = format
+        shape, cap = plan(TASKS, 150, seed=0, repeats=None, local=True)
+        problem = Problem((target,), TASKS, "", shape, Options(), ModelInfo("small", True, 8192))
+        result = optimize(problem, world, journal, Budget(cap, shape.reserved), threading.Event())
+        return result, list(journal.all(Proposed)), list(journal.all(Reflected))
+
+
+def test_the_first_tasks_of_a_label_cover_its_usual_wordings():
+    inputs = ["zebra", "lost my card", "card was lost", "lost card", "fee charged", "charged a fee"]
+    tasks = [Task(each, "a", id=each) for each in inputs] + [Task("hello", "b", id="hello")]
+    ranked = [task.input for task in find_labels(tasks)["a"]]
+    assert ranked[0] == "lost card" and "fee" in ranked[1] and sorted(ranked) == sorted(inputs)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [None, lambda at: str(at % 2), lambda at: f"city {at}", lambda at: {"a": at % 2}, lambda at: "one"],
+)
+def test_other_answers_are_no_labels(answer):
+    assert not find_labels([replace(task, expected=answer and answer(at)) for at, task in enumerate(TASKS)])
+
+
+def test_a_label_that_the_model_never_gives_still_gets_an_example(tmp_path):
+    result, *_ = search(tmp_path, Classifier(None), SHOTS)
+    shots = result.winner.values["shots"]
+    assert result.winner.score == 1 and sorted(each["output"] for each in shots) == list(LABELS)
+    assert all(each["input"].startswith("train") for each in shots)
+
+
+@pytest.mark.parametrize(("answer", "format"), [("It is {}.", 2), ("{}", 1)])
+def test_examples_are_successes_if_outputs_are_not_labels_or_the_run_is_older(tmp_path, answer, format):
+    world = Classifier(None)
+    world.answer = answer
+    _, candidates, _ = search(tmp_path, world, SHOTS, format)
+    assert {shot["output"] for each in candidates for shot in each.values["shots"]} == {answer.format("easy")}
+
+
+@pytest.mark.parametrize(("reply", "told"), [("Easy.\n\nBecause.", True), ('{"label": "easy"}', False)])
+def test_a_glossary_asks_for_a_bare_label_unless_the_program_parses_the_reply(reply, told):
+    outcome = Outcome(0, output="easy", steps=(Step("model", "small", {}, {"content": reply}),))
+    brief = form(replace(lesson(PROMPT, outcome), labels=find_labels(TASKS)), 1400)
+    text = read_form(brief, [json.dumps({"topics": ["a {fee}", "a {fee}", "cards"]})] * len(LABELS))
+    assert "Input: a {fee}, cards\nAnswer: harder" in text and ("Output only its label" in text) == told
+
+
+def test_a_small_reflector_first_describes_each_label_from_training_tasks(tmp_path):
+    result, _, reflections = search(tmp_path, world := Classifier(None), PROMPT)
+    assert result.winner.score == 1 and reflections[0].usage.model_calls == len(LABELS)
+    assert all(label in prompt for label, prompt in zip(LABELS, world.prompts, strict=True))
+    assert "train message" in world.prompts[0] and "val message" not in str(world.prompts)
