@@ -139,6 +139,13 @@ def test_a_damaged_file_is_explained(tmp_path, content, says):
         models.check(f"local/{tmp_path}/m.gguf")
 
 
+def test_an_engine_killed_as_it_loads_does_not_blame_the_file(tmp_path, monkeypatch):
+    (tmp_path / "serve.py").write_text("import os\ninput()\nos.kill(os.getpid(), 9)\n")
+    monkeypatch.setattr(engine, "__file__", str(tmp_path / "engine.py"))
+    with pytest.raises(UsageError, match="lack of memory"):
+        engine.Engine(tmp_path / "m.gguf").url()
+
+
 def test_the_default_models_template_keeps_tool_calls_and_only_grows():
     template = jinja2.Template(Path(engine.__file__).with_name("smollm3.jinja").read_text())
     made = {"function": {"name": "read", "arguments": {"name": "a.py"}}}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -155,7 +156,13 @@ class Engine:
                 raise Stopped("The embedded model was shut down.")
             log.seek(0)
             lines = log.read().strip().splitlines()
-        cause = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "")
+        errors = [line for line in lines if "error" in line.lower()]
+        if process.returncode == -signal.SIGKILL and not errors:
+            raise UsageError(
+                f"The system killed llama.cpp as it loaded {self.path}, most likely for lack of memory. "
+                "Close other programs, lower OPTIMIZE_SLOTS or OPTIMIZE_CONTEXT, or name a smaller model."
+            )
+        cause = (errors or lines[-1:] or [""])[0]
         raise UsageError(
             f"llama.cpp could not load {self.path}: {cause[:300] or f'exit status {process.returncode}'}. "
             "If the file is damaged, delete it and get it again; if memory is short, name a smaller model."
