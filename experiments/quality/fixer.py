@@ -41,7 +41,9 @@ def attempt(task: Task, way: str, temperature: float) -> str:
         # Appended, so that a reply which leaves out the imports or a helper still has them.
         file.write_text(f"{file.read_text()}\n\n{max(blocks or [reply], key=len)}")
         return reply
-    tools = [read, write, *([run_tests.partial(timeout=5)] if way == "loop" else [])]
+    # Or the model ends the retries by rewriting the test.
+    tools = [read, write.partial(readonly=["test_solution.py"])]
+    tools += [run_tests.partial(timeout=5)] if way == "loop" else []
     protocol: Literal["json", "small"] = "json" if way == "json" else "small"
     return llm(
         prompt,
