@@ -14,6 +14,7 @@ from optimizer.core.values import Target, Values
 from optimizer.journal.events import RolledOut
 from optimizer.search.evidence import clip, confusions, one_line, runs
 from optimizer.search.labels import Labels
+from optimizer.targets import used
 
 LONG = 1200
 """Characters from which a text is edited instead of rewritten."""
@@ -100,7 +101,8 @@ def _way_of_working(lesson: Lesson, room: int) -> Brief:
         steps = [f"{number}. {order}" for number, order in enumerate(orders, 1)]
         text = "\n".join([_sentence(answer["goal"]), *steps, _sentence(answer["stop"])])
         keep = lesson.target.placeholders or len(lesson.target.value) > 300
-        return _join(lesson.target, lesson.target.value, text) if keep else _escape(lesson.target, text)
+        text = _join(lesson.target, lesson.target.value, text) if keep else _escape(lesson.target, text)
+        return _for_any_task(lesson, shown, text)
 
     shown = _failed(lesson)[:2]
     called = {step.name for each in shown for step in each.outcome.steps if step.kind == "tool"}
@@ -120,6 +122,30 @@ def _way_of_working(lesson: Lesson, room: int) -> Brief:
     step = {"type": "string", "pattern": rf'^Use ({"|".join(lesson.tools)}) to [^"\\\n]{{5,110}}$'}
     steps = {"type": "array", "items": step, "minItems": 2, "maxItems": 5}
     return Brief([prompt], 260, _object(goal=_text(180), steps=steps, stop=_text(140)), render)
+
+
+def _for_any_task(lesson: Lesson, shown: Sequence[RolledOut], text: str) -> str:
+    """A small model names the file or function of the task that it was shown, and so misleads the others."""
+    if len({str(each.input) for each in (*lesson.rollouts, *lesson.earlier)}) < 2:
+        return text
+    target, shared = lesson.target, " ".join([lesson.goal, lesson.target.value, _tools(lesson, 100)])
+    for each in (each for each in shown if isinstance(each.input, str)):
+        name = rf"(?<![^\W_]){re.escape(each.input)}(?!\w)"
+        if len(each.input.split()) != 1 or re.search(name, shared):
+            continue
+        filled = (
+            slot
+            for slot in target.placeholders
+            if re.search(r"[{($][^\W\d]", slot)
+            and used(target, lesson.current.replace(slot, each.input), each.outcome.steps)
+        )
+        if slot := next(filled, None):
+            text = slot.join(re.split(name, text))
+        else:
+            text = re.sub(
+                rf"(?:\bthe )?\w*{name}", "the given file" if "." in each.input else "the given input", text
+            )
+    return text
 
 
 def _rules(lesson: Lesson, room: int) -> Brief:

@@ -10,6 +10,7 @@ from optimizer.journal.events import Noted, Reflected, RolledOut
 from optimizer.journal.home import Home
 from optimizer.search.bench import Reply
 from optimizer.search.briefs import Lesson, form, free_text, read_form
+from optimizer.targets.proposals import check_text
 
 
 class Saying(Simulated):
@@ -106,3 +107,27 @@ def test_a_small_models_rules_keep_the_template_whole():
     assert "3 times: answered no where yes was right" in brief.prompts[0]
     text = read_form(brief, [json.dumps({"mistake": "Wrong.", "rules": ['Reply as {"a": 1}.']})])
     assert text.format(text="x") == 'Reply as {"a": 1}.\nLabel: x'
+
+
+@pytest.mark.parametrize(
+    ("start", "inputs", "step"),
+    [
+        ("Mend {file}.", ["a.py", "b.py"], "Use read to see {file}, data.py and test_{file}."),
+        ("Be careful.", ["a.py", "b.py"], "Use read to see the given file, data.py and the given file."),
+        ("Be careful.", ["a.py", "a.py"], "Use read to see a.py, data.py and test_a.py."),
+    ],
+)
+def test_a_way_of_working_names_no_single_tasks_file(start, inputs, step):
+    slots = ("{file}",) if "{" in start else ()
+    target = Target("prompt", "text", start, "p.py", 1, template=bool(slots), placeholders=slots)
+    rollouts = [
+        RolledOut(
+            0, name, 0, "train", Outcome(0, steps=(sent,), tools={"read": "Read."}), Usage(), 0, 0, name
+        )
+        for name in inputs
+        for sent in [Step("model", "small", [{"content": start.format(file=name)}], {})]
+    ]
+    brief = form(Lesson("Do well.", target, start, {}, rollouts, [], [], 2000), 1400)
+    reply = {"goal": "Mend it.", "steps": ["Use read to see a.py, data.py and test_a.py."], "stop": "Stop."}
+    text = read_form(brief, [json.dumps(reply)])
+    assert f"1. {step}\n" in text and check_text(target, start, text, max_length=2000).value == text
