@@ -81,7 +81,7 @@ def hold(contest: Contest, given: argparse.Namespace) -> None:
     # First, because its final test has scored the starting prompt too.
     if "ours" in given.arms:
         splits = {**contest.splits, "test": test}
-        arms["ours"], spent["ours"] = study.contend(splits, given.rollouts, "start")
+        arms["ours"], spent["ours"], _ = study.contend(splits, given.rollouts, "start")
     arms["start"] = study.score("start", test)
     if "examples" in given.arms:
         arms["examples"] = study.score("examples", test, {"examples": list(contest.examples)})

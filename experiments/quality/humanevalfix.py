@@ -14,15 +14,16 @@ from experiments.results import Row, publish, share, table, wilson
 RUNGS = {
     "bare": "Bare model",
     "pasted": "File pasted into one prompt",
+    "pasted-retried": "Pasted + test loop",
     "json": "Tools, plain JSON calls",
     "small": "Tools, small-model protocol",
-    "loop": "Protocol, the model runs the test",
-    "small-retried": "Protocol, the program retries",
-    "optimized": "And optimized prompts",
-    "pasted-retried": "Pasted, the program retries",
+    "small-optimized": "Protocol + optimized prompts",
+    "loop": "Protocol + test tool",
+    "small-retried": "Protocol + test loop",
+    "optimized": "Protocol + test loop + optimized prompts",
 }
-TOP = "small-retried"
-"""The rung whose prompts are optimized."""
+SEARCHED = "small"
+"""The rung on which prompts are optimized. Retries would double the cost, and hide what a prompt does."""
 HELD_OUT = 40
 """Never shown to the search, however few of them are scored."""
 
@@ -71,17 +72,21 @@ def main() -> None:
     random.Random(given.seed).shuffle(records)
     study = Study("humanevalfix", Path(__file__).with_name("fixer.py").read_text(), given)
     arms, chosen = {}, records[: given.tasks]
-    # First, because its final test has scored the rung below it too.
-    if "optimized" in given.rungs:
+    # First, because its final test scores the searched rung with both the starting and the new prompts.
+    if {"optimized", "small-optimized"} & set(given.rungs):
         others = records[HELD_OUT:]
         cut = len(others) // 3
         parts = {"train": others[cut:], "val": others[:cut], "test": chosen}
-        splits = {split: [task(record, TOP) for record in each] for split, each in parts.items()}
-        arms["optimized"], _ = study.contend(splits, given.rollouts, TOP)
+        splits = {split: [task(record, SEARCHED) for record in each] for split, each in parts.items()}
+        arms["small-optimized"], _, values = study.contend(splits, given.rollouts, SEARCHED)
+        if "optimized" in given.rungs:
+            top = f"{SEARCHED}-retried"
+            arm = f"optimized-{given.rollouts}" if values else top
+            arms["optimized"] = study.score(arm, [task(each, top) for each in chosen], values)
     for rung in given.rungs:
         if rung not in arms:
             arms[rung] = study.score(rung, [task(each, rung) for each in chosen])
-    report(study.name, {rung: arms[rung] for rung in RUNGS if rung in arms})
+    report(study.name, {rung: arms[rung] for rung in RUNGS if rung in given.rungs})
 
 
 if __name__ == "__main__":

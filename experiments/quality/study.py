@@ -54,8 +54,8 @@ class Study:
 
     def contend(
         self, splits: Mapping[str, Sequence[Row]], rollouts: int, start: str
-    ) -> tuple[dict[str, Row], int]:
-        """The test rollouts of the search's best, whatever the verdict, and the tokens of the search.
+    ) -> tuple[dict[str, Row], int, Mapping[str, Any]]:
+        """The test rollouts of the search's best, whatever the verdict; the search's tokens; any new values.
 
         The run's final test scores the starting prompts too, and those rollouts are kept as the arm `start`.
         """
@@ -69,7 +69,7 @@ class Study:
                 if each.phase == "test":
                     self.keep(arm if each.candidate else start, each)
                     tokens -= each.usage.input_tokens + each.usage.output_tokens
-        return self.score(arm, splits["test"], best.values), tokens
+        return self.score(arm, splits["test"], best.values), tokens, best.values if best.candidate else {}
 
     def _optimize(self, tasks: Sequence[Row], rollouts: int) -> Result:
         run_id = f"{self.name}-{rollouts}"

@@ -46,7 +46,7 @@ def test_the_ladders_search_sees_only_the_other_bugs(tmp_path, monkeypatch, caps
     ]
     (tmp_path / "humanevalpack.jsonl").write_text("\n".join(map(json.dumps, records)))
     monkeypatch.setattr(humanevalfix, "HELD_OUT", 3)
-    monkeypatch.setattr(humanevalfix, "TOP", "pasted-retried")
+    monkeypatch.setattr(humanevalfix, "SEARCHED", "pasted")
     reflected = set()
 
     def script(body):
@@ -58,7 +58,7 @@ def test_the_ladders_search_sees_only_the_other_bugs(tmp_path, monkeypatch, caps
 
     flags = "--data", tmp_path, "--rungs", "pasted-retried", "optimized", "--rollouts", 30
     with quiz.serving(monkeypatch, script) as server:
-        assert list(run(monkeypatch, capsys, humanevalfix, *flags).values()) == ["100.0%", "0.0%"]
+        assert list(run(monkeypatch, capsys, humanevalfix, *flags).values()) == ["0.0%", "100.0%"]
     scored = {re.search(r"\bf\d+\b", str(each))[0] for each in server.requests[-6:]}
     assert len(scored) == 3 and reflected and not scored & reflected
 
