@@ -15,6 +15,7 @@ from optimizer.journal.events import RolledOut
 from optimizer.search.evidence import clip, confusions, one_line, runs
 from optimizer.search.labels import Labels
 from optimizer.targets import used
+from optimizer.targets.leaks import leak
 
 LONG = 1200
 """Characters from which a text is edited instead of rewritten."""
@@ -176,10 +177,16 @@ def _glossary(lesson: Lesson, room: int) -> Brief:
     The label comes last in each entry, since a small model that has read "label: meaning" answers so too.
     """
 
+    def general(topic: str) -> bool:
+        """One topic that is a whole task would have the whole glossary refused."""
+        tasks = [task for each in lesson.labels.values() for task in each]
+        return not leak("", " ".join([topic, *lesson.labels]), tasks)
+
     def render(*answers: dict[str, Any]) -> str:
         lines = [
-            f"Input: {', '.join(dict.fromkeys(each['topics']))}\nAnswer: {label}"
+            f"Input: {topics}\nAnswer: {label}"
             for label, each in zip(lesson.labels, answers, strict=True)
+            if (topics := ", ".join(filter(general, dict.fromkeys(each["topics"]))))
         ]
         if all(map(_reply_is_output, lesson.rollouts)):
             lines.append(

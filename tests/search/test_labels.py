@@ -92,6 +92,13 @@ def test_a_glossary_asks_for_a_bare_label_unless_the_program_parses_the_reply(re
     assert "Input: a {fee}, cards\nAnswer: harder" in text and ("Output only its label" in text) == told
 
 
+def test_a_topic_that_copies_a_task_is_left_out_of_the_glossary():
+    tasks = [*TASKS, Task("Top up not completed", "hard", id="copied")]
+    brief = form(replace(lesson(PROMPT, Outcome(0)), labels=find_labels(tasks)), 1400)
+    text = read_form(brief, [json.dumps({"topics": ["top up not completed", "fees"]})] * len(LABELS))
+    assert "Input: fees\nAnswer: hard" in text and "top up" not in text
+
+
 def test_a_small_reflector_first_describes_each_label_from_training_tasks(tmp_path):
     result, _, reflections = search(tmp_path, world := Classifier(None), PROMPT)
     assert result.winner.score == 1 and reflections[0].usage.model_calls == len(LABELS)
