@@ -10,7 +10,7 @@ from rich.text import Text
 
 from optimizer.cli import terminal
 from optimizer.cli.terminal import counted, percent, styled
-from optimizer.journal.events import Result
+from optimizer.journal.events import Planned, Result
 from optimizer.journal.home import Home
 from optimizer.journal.store import encode
 
@@ -98,7 +98,11 @@ def _next(result: Result) -> Iterator[Text]:
     if result.verdict == "improved":
         steps.append((f"apply {run}", "write the winner into the program"))
     elif result.status == "finished" and result.stop_reason == "budget":
-        steps.append((f"resume {run} --max-rollouts {2 * result.usage.rollouts + 20}", "search longer"))
+        with Home().open(run) as journal:
+            plan = journal.last(Planned)
+        # From the cap, not from what was used: a run with no final test leaves much of its cap unspent.
+        more = 2 * (plan.max_rollouts if plan else result.usage.rollouts)
+        steps.append((f"resume {run} --max-rollouts {more}", "search longer"))
     if result.verdict == "unconfirmed":
         steps.append((f"apply {run} --force", "take the best candidate anyway"))
     yield styled("Next:")

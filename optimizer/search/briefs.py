@@ -137,8 +137,7 @@ def _for_any_task(lesson: Lesson, shown: Sequence[RolledOut], text: str) -> str:
         filled = (
             slot
             for slot in target.placeholders
-            if re.search(r"[{($][^\W\d]", slot)
-            and used(target, lesson.current.replace(slot, each.input), each.outcome.steps)
+            if _is_named(slot) and used(target, lesson.current.replace(slot, each.input), each.outcome.steps)
         )
         if slot := next(filled, None):
             text = slot.join(re.split(name, text))
@@ -265,7 +264,18 @@ def _sentence(text: str) -> str:
 
 
 def _escape(target: Target, text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}") if target.template else text
+    """A named placeholder that the model repeats stays one."""
+    if not target.template:
+        return text
+    text = text.replace("{", "{{").replace("}", "}}")
+    for slot in filter(_is_named, target.placeholders):
+        text = text.replace(f"{{{slot}}}", slot)
+    return text
+
+
+def _is_named(placeholder: str) -> bool:
+    """Only such a one can be filled in twice."""
+    return bool(re.search(r"[{($][^\W\d]", placeholder))
 
 
 def _join(target: Target, current: str, addition: str) -> str:

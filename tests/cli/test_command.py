@@ -131,3 +131,15 @@ def test_help_and_the_package_load_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "optimizer.harness.loop" in loaded
     assert not loaded & {"mlflow", "dspy", "gepa", "optuna", "openai", "scipy", "optimizer.search"}
+
+
+def test_the_advice_to_search_longer_raises_the_cap(tmp_path, monkeypatch):
+    def useless(body):
+        return f"<new_value>Try {body['seed']}.</new_value>" if quiz.is_reflection(body) else "no"
+
+    program = quiz.write(
+        tmp_path, program=quiz.PROGRAM.replace('optimize("Question: {question}")', '"{question}"')
+    )
+    with quiz.serving(monkeypatch, useless):
+        run = cli("run", program, "--run-id", "r", "--max-rollouts", 60, "--repeats", 4, cwd=tmp_path)
+    assert "optimize resume r --max-rollouts 120" in run.stdout

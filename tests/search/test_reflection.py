@@ -105,8 +105,8 @@ def test_a_small_models_rules_keep_the_template_whole():
     target = Target("prompt", "text", "Label: {text}", "p.py", 1, template=True, placeholders=("{text}",))
     brief = form(lesson(target, Outcome(0, output="no"), 3), 1400)
     assert "3 times: answered no where yes was right" in brief.prompts[0]
-    text = read_form(brief, [json.dumps({"mistake": "Wrong.", "rules": ['Reply as {"a": 1}.']})])
-    assert text.format(text="x") == 'Reply as {"a": 1}.\nLabel: x'
+    text = read_form(brief, [json.dumps({"mistake": "Wrong.", "rules": ['Reply to {text} as {"a": 1}.']})])
+    assert text.format(text="x") == 'Reply to x as {"a": 1}.\nLabel: x'
 
 
 @pytest.mark.parametrize(
