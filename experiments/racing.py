@@ -12,7 +12,7 @@ TEST = 200
 FULL_SEARCH = 1200
 ARMS = [
     ("Full validation", False, 1.0),
-    ("Full validation", False, 0.6),
+    ("Full validation, stopped early", False, 0.6),
     ("Racing", True, 0.55),
 ]
 
