@@ -50,7 +50,7 @@ def started(model: str, guess: bool, slots: int) -> Iterator[Callable[[Row], Row
         with build_opener(ProxyHandler({})).open(request) as response:
             return dict(json.load(response))
 
-    settings = {"OPTIMIZE_SLOTS": str(slots)} | ({} if guess else {"OPTIMIZE_DRAFT": "0"})
+    settings = {"OPTIMIZE_SLOTS": str(slots), "OPTIMIZE_DRAFT": "7" if guess else "0"}
     with patch.dict(os.environ, settings), closing(Engine(weights.locate(model, print))) as engine:
         url = engine.url()
         yield complete
