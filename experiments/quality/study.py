@@ -14,6 +14,8 @@ from typing import Any
 from experiments.results import Ledger, Row
 from optimizer import api
 from optimizer.core.options import Options
+from optimizer.core.values import Step
+from optimizer.harness.history import clip
 from optimizer.journal.events import Event, Result, RolledOut
 from optimizer.journal.home import Home
 from optimizer.runs.live import workers
@@ -21,6 +23,8 @@ from optimizer.targets import read_program
 from optimizer.verdict.interval import gain
 
 SPENT = {"Tokens sent": "input_tokens", "Tokens written": "output_tokens", "Seconds": "seconds"}
+LONGEST_STEP = 2000
+"""Characters of a reply or a tool's result that the ledger keeps."""
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -56,6 +60,13 @@ def finished(arms: Mapping[str, Mapping[str, Row]], ids: Sequence[str]) -> dict[
 def spent(rows: Mapping[str, Row]) -> list[str]:
     """A task's mean for each of `SPENT`."""
     return [f"{fmean(row[key] for row in rows.values()):,.0f}" for key in SPENT.values()]
+
+
+def _brief(step: Step) -> Row:
+    """Enough to tell afterwards why a task was missed."""
+    output = step.output.get("content") if step.kind == "model" and step.output else step.output
+    said = clip(str(step.error or output), LONGEST_STEP)
+    return {"kind": step.kind, "name": step.name, "said": said, "seconds": step.ended - step.started}
 
 
 class Study:
@@ -136,6 +147,7 @@ class Study:
         outcome = rollout.outcome
         row: Row = {"score": outcome.score, "feedback": outcome.feedback, "output": outcome.output}
         row["seconds"] = rollout.ended - rollout.started
+        row["steps"] = [_brief(step) for step in outcome.steps if step.kind in ("model", "tool")]
         self.ledger.measure(key, lambda: row | asdict(rollout.usage))
 
     def _write(self, purpose: str, tasks: Sequence[Row], values: Mapping[str, Any]) -> Path:
