@@ -93,3 +93,23 @@ def test_a_long_file_is_read_and_changed_by_function(play, tmp_path):
     requests = play(reading, TEST, writing, TEST, tools=[read_function, edit, write_function, run_tests])
     assert requests[1]["messages"][-1]["content"].endswith(CODE.partition("\n\n")[0] + "\n")
     assert '"""Half of x."""\n  return x / 2\n\n\ndef other' in (tmp_path / "halves.py").read_text()
+
+
+def test_a_long_file_is_not_read_from_its_top_where_a_function_can_be(play, tmp_path):
+    (tmp_path / "halves.py").write_text(CODE + "# More.\n" * 500)
+    reading = 'Action: read_function(path="halves.py", name="half")'
+    writing = blaming('write_function(path="halves.py", name="half")\n```\ndef half(x):\n  return x / 2\n```')
+    requests = play(reading, TEST, writing, TEST, tools=[read, read_function, write_function, run_tests])
+    first, later = requests[0]["grammar"], requests[2]["grammar"]
+    assert not allows(first, READ) and not allows(first, 'Action: read(path="test_halves.py")')
+    assert not allows(later, blaming('read(path="halves.py")'))
+    assert allows(later, blaming('read(path="halves.py", first_line=1, last_line=9)'))
+    assert allows(later, blaming('read(path="test_halves.py")'))
+
+
+def test_only_an_agent_that_is_to_fix_a_bug_is_told_how_to_change_a_function(play, scripted, tmp_path):
+    fixing = play(READ, TEST, rewriting("return x / 2"), TEST)
+    describing = scripted(act(DONE))
+    llm("Describe the code.", tools=[tool.partial(dir=tmp_path) for tool in (read, write)], protocol="small")
+    assert "New function" in fixing[0]["messages"][0]["content"]
+    assert "New function" not in describing[-1]["messages"][0]["content"]

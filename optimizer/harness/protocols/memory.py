@@ -23,6 +23,10 @@ _ASKS_FOR_A_FIX = re.compile(
 _FAILURE = re.compile(r"^(FAILED|ERROR) ", re.MULTILINE)
 
 
+def orders_a_fix(entry: Entry) -> bool:
+    return isinstance(entry, Prompt) and bool(_ASKS_FOR_A_FIX.search(entry.text))
+
+
 def folder(tool: Tool[Any]) -> Path:
     return Path(tool.locked.get("dir", "."))
 
@@ -55,7 +59,7 @@ class Memory:
         memory = cls()
         for entry in history:
             if isinstance(entry, Prompt):
-                memory = cls(seen=memory.seen, must_change=bool(_ASKS_FOR_A_FIX.search(entry.text)))
+                memory = cls(seen=memory.seen, must_change=orders_a_fix(entry))
                 continue
             for call, result in zip(entry.calls, entry.results, strict=True):
                 memory._note(tools[call.name], call, result)

@@ -16,6 +16,7 @@ from optimizer.harness.tool import Tool
 _MOST_LISTED = 40
 _MOST_CHOICES = 500
 _LONGEST_REWRITE = 12_000
+_LONG_FILE = 3000
 _MOST_CHANGES = 3
 """After this many, a model may give up though the tests fail."""
 _FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w-]+/)*[\w-]{2,}\.[a-z][a-z0-9]{0,4}(?![\w(/])")
@@ -50,6 +51,11 @@ class Folders:
     def has(self, role: str, beside: Tool[Any]) -> bool:
         return any(tool.role == role and folder(tool) == folder(beside) for tool in self._tools)
 
+    def changes_parts(self, beside: Tool[Any]) -> bool:
+        """Whether one function can be read and changed without the rest of its file."""
+        readers = [tool for tool in self._tools if _reads_a_part(tool) and folder(tool) == folder(beside)]
+        return bool(readers) and self.has("edit", beside)
+
     def writable(self, tool: Tool[Any], name: str) -> bool:
         patterns = tool.locked.get("readonly")
         if patterns is None:
@@ -66,7 +72,7 @@ def offers(tools: Mapping[str, Tool[Any]], ask: Ask, memory: Memory, folders: Fo
         if tool.name in memory.spent:
             continue
         if tool.role == "read":
-            found += _read_offers(tool, memory)
+            found += _read_offers(tool, memory, folders)
         elif tool.role in ("write", "edit"):
             found += _change_offers(tool, memory, folders, named)
         else:
@@ -94,14 +100,27 @@ def _names(tool: Tool[Any]) -> list[str]:
     return file_names(folder(tool), _MOST_CHOICES + 1)
 
 
-def _read_offers(tool: Tool[Any], memory: Memory) -> list[Offer]:
+def _size(path: Path) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def _reads_a_part(tool: Tool[Any]) -> bool:
+    return tool.role == "read" and bool(set(tool.signature.schema["required"]) - {"path"})
+
+
+def _read_offers(tool: Tool[Any], memory: Memory, folders: Folders) -> list[Offer]:
     root = folder(tool)
     names = _names(tool)
     schema = tool.signature.schema
-    if set(schema["required"]) - {"path"}:
+    if _reads_a_part(tool):
         unread = [name for name in names if memory.text(root / name) is None]
     else:
         unread = [name for name in names if root / name not in memory.fresh]
+        if memory.must_change and folders.changes_parts(tool):
+            # Or it spends minutes on the top of a long file, and never gets to the bug.
+            long = {name for name in names if name.endswith(".py") and _size(root / name) > _LONG_FILE}
+            # Offered only the short files at first, it would take one of them in place of the one it means.
+            unread = [name for name in unread if name not in long] if memory.seen or not long else []
     found = [Offer(tool, None if len(names) > _MOST_CHOICES else unread)] if unread else []
     partly_seen = _below(root, [path for path, whole in memory.seen.items() if not whole])
     if partly_seen and schema["properties"].keys() >= set(RANGE):
@@ -127,7 +146,7 @@ def _change_offers(tool: Tool[Any], memory: Memory, folders: Folders, named: lis
         names = _below(root, [path for path, whole in memory.seen.items() if whole or tool.role == "edit"])
     names = list(dict.fromkeys(names + new if tool.role == "write" else names))
     names = [name for name in names if folders.writable(tool, name) and root / name not in memory.unchecked]
-    longest = max((os.path.getsize(root / name) for name in names if os.path.isfile(root / name)), default=0)
+    longest = max((_size(root / name) for name in names), default=0)
     return [Offer(tool, names, longest=min(longest, _LONGEST_REWRITE))] if names else []
 
 

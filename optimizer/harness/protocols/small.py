@@ -23,7 +23,7 @@ from optimizer.harness.history import CHARACTERS_PER_TOKEN, Message, Result, Too
 from optimizer.harness.protocols import actions, replies
 from optimizer.harness.protocols.base import CUT_OFF, Ask, answer_text, chat, text_messages
 from optimizer.harness.protocols.grammar import Grammar, either, literal, type_name
-from optimizer.harness.protocols.memory import Memory, file_of
+from optimizer.harness.protocols.memory import Memory, file_of, orders_a_fix
 from optimizer.harness.protocols.offers import RANGE, Folders, Offer, offers, unfinished
 from optimizer.harness.tool import Tool
 
@@ -142,7 +142,8 @@ class SmallProtocol:
         # The tools are named again because a placeholder such as tool(...) would be copied as it is.
         lines += ["Thought: one short sentence", f"Action: one of {', '.join([*self._tools, self._done])}"]
         lines.append(f"Do only what the user asks. As soon as you can answer, use {self._done}.")
-        if self._roles >= {"read", "write"}:
+        # Told how to change code, a small model does so even when it was only asked about it.
+        if self._roles >= {"read", "write"} and any(map(orders_a_fix, ask.history)):
             lines.append(
                 f'To change a Python function, write only that function, after "{actions.ONE_FUNCTION}".'
             )
