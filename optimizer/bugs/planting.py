@@ -17,6 +17,7 @@ from optimizer.harness.folders import is_test
 from optimizer.repair.files import copy_repository, read_source, write_source
 from optimizer.repair.suite import failures
 from optimizer.sandbox import TestRun, folders, run_pytest
+from optimizer.sandbox.pytest.testrun import HANGING
 
 FORMAT = 1
 ANSWERS = "bugs.json"
@@ -25,7 +26,6 @@ _MOST_NAMED = 10
 _TRIES_IN_A_TURN = 3
 """Mutations of one function that are tried before the next function has its turn."""
 _SHORTEST_LIMIT = 3.0
-_HANGING = "still running after"
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _is_fair(run: TestRun) -> bool:
     failed = failures(run)
     imported = all("::" in test.id for test in failed)
     return (
-        bool(failed) and imported and not run.problem and not any(_HANGING in test.message for test in failed)
+        bool(failed) and imported and not run.problem and not any(HANGING in test.message for test in failed)
     )
 
 

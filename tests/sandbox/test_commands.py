@@ -169,7 +169,7 @@ def test_pytest_names_failures_in_the_same_few_words_each_time(work):
         "1 of 4 tests passed.",
         "FAILED test_it.py::test_two: assert 1 == 2, where 1 = mean([2])",
         "FAILED test_it.py::test_none: ZeroDivisionError: integer division or modulo by zero "
-        "(statistics.py:2: return 1 // len(values))",
+        "(statistics.py:2 in mean: return 1 // len(values))",
     ]
     assert first.summary == run_pytest(work).summary
     assert sorted(os.listdir(work)) == ["statistics.py", "test_it.py"]

@@ -32,8 +32,16 @@ def explain(error: BaseException, folder: str) -> str:
     place = ""
     if own := frames(error, folder):
         file, line = own[-1]
-        place = f" ({file}:{line}: {traceback.FrameSummary(f'{folder}/{file}', line, '').line})"
+        code = traceback.FrameSummary(f"{folder}/{file}", line, "").line
+        place = f" ({file}:{line}{_function_at(error, f'{folder}/{file}', line)}: {code})"
     return f"{type(error).__name__}{': ' if text else ''}{text}{place}"
+
+
+def _function_at(error: BaseException, path: str, line: int) -> str:
+    """As " in name", so that an agent knows which function to read."""
+    codes = [frame.f_code for frame, at in traceback.walk_tb(error.__traceback__) if at == line]
+    names = [code.co_name for code in codes if os.path.realpath(code.co_filename) == path]
+    return f" in {names[-1]}" if names and names[-1].isidentifier() else ""
 
 
 def frames(error: BaseException, folder: str) -> list[tuple[str, int]]:

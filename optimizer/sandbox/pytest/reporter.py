@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from optimizer.sandbox.pytest import failures
-from optimizer.sandbox.pytest.testrun import DENIED, OFFLINE
+from optimizer.sandbox.pytest.testrun import DENIED, HANGING, OFFLINE
 
 Send = Callable[[dict[str, Any]], None]
 
@@ -27,7 +27,7 @@ class Reporter:
     @contextmanager
     def _limited(self) -> Generator[None]:
         def expire(*_: object) -> None:
-            pytest.fail(f"still running after {self._seconds:.3g} s (an endless loop?)", pytrace=False)
+            pytest.fail(f"{HANGING} {self._seconds:.3g} s (an endless loop?)", pytrace=False)
 
         signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, self._seconds, 1)

@@ -13,6 +13,8 @@ DENIED = "needs a socket or shared memory, which the sandbox cannot allow on thi
 """The message of a test that is skipped for the sandbox's sake."""
 OFFLINE = "needs the network"
 """Begins the message of a test that failed to reach another machine."""
+HANGING = "still running after"
+"""Begins the message of a test that was out of time."""
 STOPPED = "The tests were stopped"
 """Begins the problem of a run that was out of time."""
 _NAMED, _MESSAGE = 5, 300
