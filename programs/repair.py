@@ -16,9 +16,9 @@ evidence = optimize("This test fails:\n{failure}\n\nThe bug is in {name}. {docst
 ask_function = optimize("Fix the bug. Write the corrected function.")
 ask_line = optimize("This line is wrong:\n{line}\nWrite only the corrected line.")
 
-samples = optimize(6, low=1, high=16)
+samples = optimize(4, low=1, high=16)
 functions_shown = optimize(3, low=1, high=8)
-lines_shown = optimize(24, low=0, high=64)
+lines_shown = optimize(8, low=0, high=64)
 temperature = optimize(0.8, low=0.0, high=1.2)
 explain_first = optimize(True)
 show_last_failure = optimize(False)
@@ -50,7 +50,8 @@ def repair(dir: Path) -> Score:
     if not suite.failing:
         return Score(0, f"There is nothing to repair. {suite.summary}")
     turns = cycle(suite.suspects[:1] + suite.suspects[:functions_shown])  # The first is most often right.
-    places = [*islice(turns, samples), *suite.suspect_lines[:lines_shown]]
+    lines = suite.suspect_lines[:lines_shown]  # A line costs a sixth of a function, so lines go first.
+    places = [place for function in islice(turns, samples) for place in (*lines, function)]
     if not places:
         return Score(0, f"The failing tests run no function of this folder. {suite.summary}")
     last_failure: dict[Function | Line, str] = {}
@@ -79,10 +80,11 @@ def rewrite(place: Function | Line, suite: Suite, last_failure: str) -> str:
         code=function.code,
     )
     ask = ask_line.format(line=place.code) if isinstance(place, Line) else ask_function
+    explains = explain_first and place is function
     return llm(
         "\n\n".join(filter(None, [shown, last_failure, ask])),
         system=system,
-        returns=replace(place.form, lead="The bug is that" if explain_first else ""),
+        returns=replace(place.form, lead="The bug is that" if explains else ""),
         temperature=temperature,
         max_tokens=len(place.code) // CHARACTERS_PER_TOKEN + SPARE_TOKENS,
     )

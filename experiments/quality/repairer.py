@@ -22,6 +22,8 @@ TOOLS = (
 )
 MOST_STEPS = 100
 """So many that the cap on tokens comes first."""
+LONGEST_RESULT = 2000
+"""Characters. A small model loses its way in more."""
 RESTORED = "The code is as it was before the bug."
 
 
@@ -36,7 +38,7 @@ def main(task: Task) -> str:
 
 def loop(task: Task) -> str:
     locked = [tool.partial(dir=task.dir).preapprove() for tool in TOOLS]
-    return llm(task.input, system=SYSTEM, tools=locked, max_steps=MOST_STEPS)
+    return llm(task.input, system=SYSTEM, tools=locked, max_steps=MOST_STEPS, max_output=LONGEST_RESULT)
 
 
 def metric(task: Task, rollout: Rollout) -> Score:

@@ -12,7 +12,7 @@ from experiments.quality.study import SPENT, Study, finished, paired, spent
 from experiments.results import Row, publish, share, table
 
 ARMS = {"repair": "`repair.py`", "llm": "`llm` with tools"}
-MAX_WRITTEN = 1500
+MAX_WRITTEN = 600
 """Tokens for one bug, in either arm. The call that passes it is the last."""
 
 

@@ -1,6 +1,7 @@
 """One function of a repository, or one line of it: what to show a model, and where its code goes."""
 
 import ast
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,8 +89,12 @@ class Line:
     function: Function
     number: int
     code: str
-    form = Code(max_lines=_LINES_FOR_ONE)
-    """For `llm(returns=...)`: a reply that is the new line, and nothing more."""
+
+    @property
+    def form(self) -> Code:
+        """For `llm(returns=...)`: the new line and nothing more. It begins with the same word, since a small
+        model that is free to begin anywhere copies the function from its def line."""
+        return Code(start=re.split(r"\W", self.code)[0], max_lines=_LINES_FOR_ONE)
 
     def replace(self, code: str) -> None:
         """As `Function.replace`. The code gets the line's indentation."""

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,3 +49,15 @@ def test_the_docs_example_repairs_a_folder(tmp_path, monkeypatch):
 def test_a_folder_without_tests_is_refused(tmp_path):
     with pytest.raises(UsageError, match="No tests were found"):
         Suite(tmp_path)
+
+
+def test_a_bug_that_hangs_does_not_lengthen_the_limit_on_a_test(tmp_path, monkeypatch):
+    monkeypatch.setattr("optimizer.repair.suite.time", SimpleNamespace(monotonic=iter([0, 1.25]).__next__))
+    monkeypatch.setattr("optimizer.repair.suite._SHORTEST_LIMIT", 0.1)
+    (tmp_path / "test_it.py").write_text("def test_it():\n    while True: pass\n")
+    assert "still running after 0.25 s" in Suite(tmp_path, each=1).check().feedback
+
+
+def test_a_new_line_begins_with_the_word_of_the_old_one(tmp_path):
+    suite = Suite(library.write(tmp_path, library.CODE.replace("return low", "return high")))
+    assert suite.suspect_lines[0].form.start == "return"
