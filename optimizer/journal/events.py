@@ -50,6 +50,8 @@ class Started(Event, tag="started"):
     """The folders, from the project's root, in which the program's own modules were looked for."""
     against: str | None = None
     """The absolute path of a comparison's second program."""
+    harness: str = ""
+    """For an agent, a digest of the harness that it began under."""
 
     @property
     def root(self) -> Path:

@@ -264,6 +264,27 @@ def test_changed_code_is_refused_at_its_place_and_the_run_stays_whole(agent, old
     assert agent.effects == {"one": 1, "other": 1, "after": 1}
 
 
+def test_another_harness_may_word_a_request_otherwise_if_the_program_is_the_same(agent, model, monkeypatch):
+    server = model(lambda body: "ok")
+    monkeypatch.setenv("WORDS", "old")
+    source = """
+        def main(task):
+            said = llm(os.environ["WORDS"])
+            interrupt("ask", "Go?")
+            return said
+    """
+    agent.write(source).run()
+    monkeypatch.setenv("WORDS", "new")
+    with pytest.raises(UsageError, match="now gets"):
+        agent.approve()
+
+    monkeypatch.setattr("optimizer.runs.agent.attempt.harness_digest", lambda: "upgraded")
+    agent.edit("Go?", "Go on?")
+    with pytest.raises(UsageError, match="the model now gets"):
+        agent.approve()
+    assert (agent.write(source).approve().output, len(server.requests)) == ("ok", 1)
+
+
 def test_the_warning_names_just_the_lines_that_will_run_again(agent, model):
     model(lambda body: call("finished") if len(body["messages"]) == 1 else call("running"))
     agent.write("""

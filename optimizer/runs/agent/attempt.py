@@ -19,7 +19,8 @@ from optimizer.gateway.session import GAVE_UP
 from optimizer.harness.calls.plain import plain
 from optimizer.harness.calls.recorder import Answer
 from optimizer.journal.agent_events import Begun, BranchEnded, Consumed, Ended, Launched, pending, steps
-from optimizer.journal.store import FORMAT, Journal, decode
+from optimizer.journal.home import started
+from optimizer.journal.store import Journal, decode
 from optimizer.models import Models
 from optimizer.rollouts import Declared, env_file, traffic
 from optimizer.rollouts.loader import Layout
@@ -29,6 +30,7 @@ from optimizer.runs.agent import launch as launching
 from optimizer.runs.agent.launch import Launch
 from optimizer.runs.agent.messages import ChooseTask, Chosen, Confinement, Execute, Observed, Over, Record
 from optimizer.runs.agent.process import AgentProcess, Died
+from optimizer.runs.agent.wording import harness_digest
 from optimizer.runs.loading import named_models
 from optimizer.sandbox import folders
 from optimizer.targets import Source
@@ -177,7 +179,7 @@ class Attempt:
             for ended in self.journal.all(Ended)
         }
         waiting = {asked.path for asked in pending(self.journal)}
-        only_we_changed = self.journal.format < FORMAT and self._is_as_recorded()
+        only_we_changed = started(self.journal).harness != harness_digest() and self._is_as_recorded()
         return {
             begun.path: {
                 **{name: getattr(begun, name) for name in ("kind", "name", "input", "place")},

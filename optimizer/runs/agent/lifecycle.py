@@ -31,6 +31,7 @@ from optimizer.runs.agent.attempt import Attempt
 from optimizer.runs.agent.launch import Launch, Notify, given_tasks, settings
 from optimizer.runs.agent.messages import Over
 from optimizer.runs.agent.process import Died
+from optimizer.runs.agent.wording import harness_digest
 from optimizer.targets import Source, read_program
 from optimizer.tasks import tasks_path
 
@@ -88,6 +89,7 @@ def execute(
             models={"agent": options.model} if options.model else {},
             entry=source.entry,
             import_roots=source.import_roots,
+            harness=harness_digest(),
         )
         with home.create(first, source.files) as journal:
             attempt = Attempt(journal, source, {}, options, launch, models, tasks=tasks, notify=notify)
