@@ -39,8 +39,9 @@ def report(
     for arm, rows in arms.items():
         count = resolved(arm, list(bugs))
         restored = sum(row["feedback"] == repairer.RESTORED for row in rows.values())
-        lines.append([ARMS[arm], f"{count}: {share(count, len(bugs))}", restored, *spent(rows)])
-    header = ["Arm", f"Resolved, of {len(bugs)}", "As the original", *SPENT]
+        capped = sum(row["score"] < 1 and row["output_tokens"] >= MAX_WRITTEN for row in rows.values())
+        lines.append([ARMS[arm], f"{count}: {share(count, len(bugs))}", restored, capped, *spent(rows)])
+    header = ["Arm", f"Resolved, of {len(bugs)}", "As the original", "Missed at the cap", *SPENT]
     text = table(header, lines)
     if len(arms) == len(ARMS):
         text += f"\nGain over the loop: {paired(arms['llm'], arms['repair'])} points.\n"
