@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
-_WORDING = ("harness", "tools", "repair")
-"""The packages whose text reaches a model."""
+_WORDING = ("harness", "tools", "repair", "sandbox")
+"""The packages whose text reaches a model. The sandbox words the failures of tests and commands."""
 
 
 @cache
