@@ -1,6 +1,7 @@
 """An agent's tests for a HumanEvalFix bug. They pass on the right code, and fail on the bug."""
 
 import ast
+import re
 import textwrap
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from experiments.results import Row
 from optimizer.sandbox import folders, run_pytest
 
 SECONDS_FOR_A_TEST = 1
+_STRAY_LINES = re.compile(r"\A(?:(?:[ \t].*)?\n)*")
+"""Indented lines before the first statement. In Python/119 they are the right code."""
 
 
 def visible_tests(record: Row) -> Row:
@@ -26,7 +29,7 @@ def visible_tests(record: Row) -> Row:
 def _cases(source: str, function: str) -> list[str]:
     """Each statement that asserts something, after the statements that set things up for it."""
     statements: list[ast.stmt] = []
-    for node in ast.parse(source.strip()).body:
+    for node in ast.parse(_STRAY_LINES.sub("", source)).body:
         if isinstance(node, ast.FunctionDef) and node.name == "check":
             if (parameter := node.args.args[0].arg) != function:
                 statements += ast.parse(f"{parameter} = {function}").body

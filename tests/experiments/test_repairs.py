@@ -37,12 +37,16 @@ def test_both_arms_meet_the_same_bugs_and_a_report_covers_those_finished(tmp_pat
     )
 
 
-def test_visible_tests_expose_the_bug_and_pass_on_the_right_code():
+@pytest.mark.parametrize("stray", ["", "    def check(x):\n        return x\n\n    return x * 2\n"])
+def test_visible_tests_expose_the_bug_and_pass_on_the_right_code(stray):
     record = {"task_id": "Python/0", "prompt": "def double(x):\n", "entry_point": "double"}
     record |= {"buggy_solution": "    return x * x\n", "canonical_solution": "    return x * 2\n"}
-    record["example_test"] = " def check(f):\n    assert f(2) == 4\n    assert f(1) == 7\ncheck(double)"
+    record["example_test"] = (
+        f"{stray}def check(f):\n    assert f(2) == 4\n    assert f(1) == 7\ncheck(double)"
+    )
     record["test"] = "assert double(0) == 0\nassert double(3) == 6\nassert double(4) == 8"
     text = visible_tests(record)["text"]
+    assert "return" not in text
     assert [line.strip() for line in text.splitlines() if "assert" in line] == [
         "assert f(2) == 4",
         "assert double(3) == 6",
