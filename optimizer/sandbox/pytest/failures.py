@@ -30,29 +30,35 @@ def explain(error: BaseException, folder: str) -> str:
     if isinstance(error, AssertionError) and text:
         return text
     place = ""
-    if own := frames(error, folder):
-        file, line = own[-1]
+    if own := _places(error, folder):
+        file, line, function = own[-1]
         code = traceback.FrameSummary(f"{folder}/{file}", line, "").line
-        place = f" ({file}:{line}{_function_at(error, f'{folder}/{file}', line)}: {code})"
+        # Named so that an agent knows which function to read.
+        inside = f" in {function}" if function.isidentifier() else ""
+        place = f" ({file}:{line}{inside}: {code})"
     return f"{type(error).__name__}{': ' if text else ''}{text}{place}"
-
-
-def _function_at(error: BaseException, path: str, line: int) -> str:
-    """As " in name", so that an agent knows which function to read."""
-    codes = [frame.f_code for frame, at in traceback.walk_tb(error.__traceback__) if at == line]
-    names = [code.co_name for code in codes if os.path.realpath(code.co_filename) == path]
-    return f" in {names[-1]}" if names and names[-1].isidentifier() else ""
 
 
 def frames(error: BaseException, folder: str) -> list[tuple[str, int]]:
     """The traceback's files and lines inside `folder`, outermost first."""
-    error = _unwrapped(error)
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return [(file, line) for file, line, _ in _places(_unwrapped(error), folder)]
+
+
+def _places(error: BaseException, folder: str) -> list[tuple[str, int, str]]:
+    """The same as `frames`, each with the name of its function."""
+    places = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
     if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno or 0))
-    real = {file: os.path.realpath(file) for file, _ in places if os.path.isabs(file)}
-    own = [(real[file], line or 0) for file, line in places if real.get(file, "").startswith(f"{folder}/")]
-    return [(file.removeprefix(f"{folder}/"), line) for file, line in own[-_MOST_FRAMES:]]
+        places.append((error.filename, error.lineno or 0, ""))
+    real = {file: os.path.realpath(file) for file, _, _ in places if os.path.isabs(file)}
+    own = [
+        (real[file].removeprefix(f"{folder}/"), line or 0, function)
+        for file, line, function in places
+        if real.get(file, "").startswith(f"{folder}/")
+    ]
+    return own[-_MOST_FRAMES:]
 
 
 def is_denial(error: BaseException) -> bool:

@@ -43,6 +43,10 @@ class TestResult(NamedTuple):
     outcome: str
     message: str = ""
 
+    @property
+    def hung(self) -> bool:
+        return self.message.startswith(HANGING)
+
 
 @dataclass(frozen=True)
 class TestRun:
