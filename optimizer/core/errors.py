@@ -36,4 +36,4 @@ class Stopped(OptimizerError):
 
 
 class Notice(UserWarning):
-    """`warnings.warn(text, Notice)` in a metric tells the user, once a run."""
+    """A warning for the user. One from a metric is passed out of the sandbox, and told once a run."""

@@ -3,8 +3,11 @@
 import pytest
 
 from optimizer import handle, llm, reject
+from optimizer.core.errors import Notice
 from optimizer.tools import edit, read, read_function, run_tests, write, write_function
 from tests.harness.test_small import DONE, act, allows
+
+pytestmark = pytest.mark.filterwarnings("error::optimizer.core.errors.Notice")
 
 CODE = 'def half(x):\n    """Half of x."""\n    return x * 2\n\n\ndef other():\n    return 1\n'
 TEST = "Action: run_tests()"
@@ -27,11 +30,11 @@ def play(scripted, tmp_path):
     (tmp_path / "halves.py").write_text(CODE)
     (tmp_path / "test_halves.py").write_text("from halves import *\ndef test_it(): assert half(4) == 2\n")
 
-    def play(*replies, last=FINISH, tools=(read, write, run_tests)):
+    def play(*replies, last=FINISH, tools=(read, write, run_tests), **settings):
         replies = [*replies, last]
         requests = scripted(*replies)
         locked = [tool.partial(dir=tmp_path).preapprove() for tool in tools]
-        assert llm("Fix the bug.", tools=locked, protocol="small") == "Finished."
+        assert llm("Fix the bug.", tools=locked, protocol="small", **settings) == "Finished."
         for request, reply in zip(requests, replies, strict=True):
             assert allows(request["grammar"], reply), reply
         return requests
@@ -53,9 +56,15 @@ def test_code_that_the_file_has_had_is_refused(play, tmp_path):
     assert "Fixed" not in (tmp_path / "halves.py").read_text()
 
 
-def test_it_may_give_up_after_three_changes(play):
+def test_it_may_give_up_after_three_changes_and_the_user_is_warned(play):
     tries = [reply for number in "567" for reply in (rewriting(f"return {number}"), TEST)]
-    play(READ, TEST, *tries, last=blaming(DONE))
+    with pytest.warns(Notice, match="before the tests passed"):
+        play(READ, TEST, *tries, last=blaming(DONE))
+
+
+def test_the_user_is_warned_when_the_steps_run_out_on_an_untested_change(play):
+    with pytest.warns(Notice, match="before the tests passed"):
+        play(READ, TEST, rewriting("return x"), last=act(DONE), max_steps=3)
 
 
 def test_it_may_stop_once_its_change_is_rejected(play, tmp_path):

@@ -13,11 +13,13 @@ itself. So long text is a fenced block, and the grammar allows only what `offers
 """
 
 import re
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from optimizer.core.errors import Notice
 from optimizer.harness.definitions import BadCode, meaning, with_function
 from optimizer.harness.history import CHARACTERS_PER_TOKEN, Message, Result, ToolCall, Turn
 from optimizer.harness.protocols import actions, replies
@@ -41,6 +43,7 @@ _BLOCK = re.compile(
 _DEFINED = re.compile(r"\bdef (\w+)")
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
+_UNMENDED = "The model was told to fix a bug and stopped before the tests passed, whatever its answer says."
 
 
 class SmallProtocol:
@@ -81,6 +84,8 @@ class SmallProtocol:
             return Turn(complaint=CUT_OFF if cut_off else str(error))
         if turn.final and not ask.closing and (reason := unfinished(memory, self._tools)):
             return Turn(complaint=reason)
+        if turn.final and memory.must_change and "test" in self._roles and memory.failing is not False:
+            warnings.warn(_UNMENDED, Notice, stacklevel=1)
         return turn
 
     def _turn(self, written: str, cut_off: bool, ask: Ask, memory: Memory) -> Turn:
