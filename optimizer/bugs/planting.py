@@ -17,6 +17,7 @@ from optimizer.harness.folders import is_test
 from optimizer.repair.files import copy_repository, read_source, write_source
 from optimizer.repair.suite import failures
 from optimizer.sandbox import TestRun, folders, run_pytest
+from optimizer.sandbox.pytest.testrun import HANGING
 
 FORMAT = 1
 ANSWERS = "bugs.json"
@@ -146,7 +147,9 @@ class _Tester:
 def _is_fair(run: TestRun) -> bool:
     failed = failures(run)
     imported = all("::" in test.id for test in failed)
-    return bool(failed) and imported and not run.problem and not any(test.hung for test in failed)
+    return (
+        bool(failed) and imported and not run.problem and not any(HANGING in test.message for test in failed)
+    )
 
 
 def _sites(folder: Path, run: TestRun, rng: random.Random) -> list[_Site]:

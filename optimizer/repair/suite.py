@@ -13,6 +13,7 @@ from optimizer.harness.tool import ToolError
 from optimizer.repair.functions import Function, Line, functions
 from optimizer.repair.ranking import Ranking, rank
 from optimizer.sandbox import TestResult, TestRun, run_pytest
+from optimizer.sandbox.pytest.testrun import HANGING
 
 _LONGEST_TEST = 12
 """Lines of a test that are shown, up to the one that failed."""
@@ -38,7 +39,7 @@ class Suite:
         began = time.monotonic()
         self._run = run_pytest(self._dir, timeout=timeout, each=each, cover=True)
         # A wrong change often loops for ever. No test needs longer than all that ended took under coverage.
-        hung = each * sum(test.hung for test in self._run.tests)
+        hung = each * sum(test.message.startswith(HANGING) for test in self._run.tests)
         self._each = min(each, max(time.monotonic() - began - hung, _SHORTEST_LIMIT))
         self.failing = failures(self._run)
         """The tests that failed, each with its `id` and `message`."""

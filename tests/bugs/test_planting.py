@@ -6,6 +6,7 @@ import pytest
 from optimizer import UsageError
 from optimizer.bugs import plant
 from optimizer.bugs.mutations import mutations
+from optimizer.bugs.planting import _is_fair
 from optimizer.harness.definitions import find
 from optimizer.repair.suite import failures
 from optimizer.sandbox import run_pytest
@@ -90,3 +91,11 @@ def test_bad_arguments_are_refused(tmp_path, repository, out, count, reason):
     library.write(tmp_path / "shop")
     with pytest.raises(UsageError, match=reason):
         plant(tmp_path / repository, tmp_path / out, count)
+
+
+def test_a_hang_is_no_fair_bug_even_when_its_message_is_wrapped(tmp_path):
+    waiting = "try:\n        raise socket.gaierror\n    except OSError:\n        time.sleep(60)"
+    (tmp_path / "test_wait.py").write_text(f"import socket, time\ndef test_it():\n    {waiting}\n")
+    run = run_pytest(tmp_path, each=0.2)
+    assert run.tests[0].message.startswith("needs the network: still running")
+    assert not _is_fair(run)

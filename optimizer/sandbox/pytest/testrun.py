@@ -14,7 +14,7 @@ DENIED = "needs a socket or shared memory, which the sandbox cannot allow on thi
 OFFLINE = "needs the network"
 """Begins the message of a test that failed to reach another machine."""
 HANGING = "still running after"
-"""Begins the message of a test that was out of time."""
+"""In the message of a test that was out of time: first, unless `OFFLINE` or a wrapping error precedes it."""
 STOPPED = "The tests were stopped"
 """Begins the problem of a run that was out of time."""
 _NAMED, _MESSAGE = 5, 300
@@ -42,10 +42,6 @@ class TestResult(NamedTuple):
     id: str
     outcome: str
     message: str = ""
-
-    @property
-    def hung(self) -> bool:
-        return self.message.startswith(HANGING)
 
 
 @dataclass(frozen=True)
