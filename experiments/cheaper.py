@@ -9,7 +9,7 @@ from experiments.results import Ledger, Row, publish, share, table
 from experiments.simulation import Simulated, simulate, tasks
 from optimizer import Task
 from optimizer.core.values import Usage, Values
-from optimizer.scoring.evaluator import Sides
+from optimizer.engine.scoring.evaluator import Sides
 
 TASKS = tasks(40, 40, 500)
 BASELINE = 0.8

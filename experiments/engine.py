@@ -23,9 +23,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 from experiments.plots import bars
 from experiments.results import Ledger, Row, mean_interval, publish, table
 from optimizer import api
+from optimizer.engine.models.embedded import weights
+from optimizer.engine.models.embedded.engine import Engine
 from optimizer.harness.protocols.grammar import literal
-from optimizer.models.embedded import weights
-from optimizer.models.embedded.engine import Engine
 from optimizer.testing import Reply, ScriptedServer
 
 PROGRAMS = Path(__file__).parents[1] / "programs"

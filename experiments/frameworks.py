@@ -19,10 +19,10 @@ from typing import Any
 from experiments.results import publish, table
 from optimizer import Task
 from optimizer.core.values import Outcome, Values
-from optimizer.gateway import Gateway
-from optimizer.models import Models
-from optimizer.rollouts import Runner
-from optimizer.targets import read_program
+from optimizer.engine.gateway import Gateway
+from optimizer.engine.models import Models
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.runner import Runner
 from optimizer.testing import Reply, ScriptedServer, call
 
 ASSISTANTS = Path(__file__).parent / "assistants"

@@ -12,10 +12,10 @@ from typing import Any
 from experiments.results import Ledger, Row, points, publish, share, table
 from experiments.simulation import PROMPT, Rate, Simulated, new_journal, rules, simulate, tasks
 from optimizer import Task
-from optimizer.core.options import Options
 from optimizer.core.values import Values
-from optimizer.journal.events import Result
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import Result
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
 
 Run = Callable[[int], Result]
 """From a seed."""

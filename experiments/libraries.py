@@ -15,7 +15,7 @@ from pathlib import Path
 
 from optimizer import Rollout, Task
 from optimizer.core.errors import Notice
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from optimizer_metrics import pass_rate
 
 LIBRARIES = {"cachetools": "5.5.2", "sqlparse": "0.5.3", "toolz": "1.0.0"}

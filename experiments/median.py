@@ -16,10 +16,10 @@ import psutil
 
 from experiments.results import Ledger, Row, publish, table
 from optimizer import api
-from optimizer.journal.events import Event, RolledOut
-from optimizer.journal.home import Home
-from optimizer.targets import read_program
-from optimizer.verdict.interval import gain
+from optimizer.engine.journal.events import Event, RolledOut
+from optimizer.engine.journal.home import Home
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.verdict.interval import gain
 from programs import median
 
 PROGRAMS = Path(__file__).parents[1] / "programs"

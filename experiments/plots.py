@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 
 
 @contextmanager

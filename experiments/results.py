@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy import stats
 
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 
 Row = dict[str, Any]
 FORMAT = 1

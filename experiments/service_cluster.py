@@ -20,10 +20,10 @@ import psutil
 
 from experiments.service_rig import PROGRAM, free_port, script, until
 from optimizer.core.values import Task
-from optimizer.gateway import Gateway
-from optimizer.models import Models
-from optimizer.rollouts import Runner
-from optimizer.targets import read_program
+from optimizer.engine.gateway import Gateway
+from optimizer.engine.models import Models
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.runner import Runner
 from optimizer.testing import ScriptedServer
 
 LOOPBACK_ONLY = {
@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=8)
     arguments = parser.parse_args()
     os.environ.update(LOOPBACK_ONLY)
-    from optimizer.cluster import RayRunner
+    from optimizer.engine.runner.cluster import RayRunner
 
     def measure(runner: Runner | RayRunner) -> dict[str, float]:
         def rollout(seed: int) -> float:

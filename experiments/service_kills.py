@@ -15,8 +15,8 @@ from http.client import HTTPException
 from pathlib import Path
 
 from experiments.service_rig import BETTER, PROGRAM, Server, postgres, script, submission, until
-from optimizer.journal.events import Concluded, RolledOut, StatusChanged
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import Concluded, RolledOut, StatusChanged
+from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
 
 CONCURRENCY, WORKERS = 4, 2

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from experiments.service_rig import Server, postgres, script, submission, until
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
 from optimizer_server.queue import Queue
 

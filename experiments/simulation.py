@@ -12,17 +12,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from optimizer.core.options import Options
 from optimizer.core.values import Outcome, Target, Task, Usage, Values
-from optimizer.journal.events import Result, Started
-from optimizer.journal.home import Home
-from optimizer.journal.store import Journal
-from optimizer.models import ModelInfo
-from optimizer.scoring.budget import Budget
-from optimizer.scoring.evaluator import Reply, World
-from optimizer.search.engine import Problem, optimize
-from optimizer.verdict import rounds
-from optimizer.verdict.splits import Aim, plan
+from optimizer.engine.journal.events import Result, Started
+from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.models import ModelInfo
+from optimizer.engine.options import Options
+from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring.evaluator import Reply, World
+from optimizer.engine.search.engine import Problem, optimize
+from optimizer.engine.verdict import rounds
+from optimizer.engine.verdict.splits import Aim, plan
 
 Rate = Callable[[Values, Task], float]
 PROMPT = Target("prompt", "text", "Answer.", "simulated.py", 1)

@@ -12,8 +12,8 @@ from typing import Any
 from experiments.results import publish, table
 from optimizer import api
 from optimizer.core.values import Outcome, Step, Usage
-from optimizer.journal.agent_events import Begun, Ended
-from optimizer.journal.events import Event, RolledOut
+from optimizer.engine.journal.agent_events import Begun, Ended
+from optimizer.engine.journal.events import Event, RolledOut
 from optimizer.testing import Reply, ScriptedServer, call
 
 PAGE_BYTES = 24_000

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from statistics import median
 
 from optimizer.core.values import Outcome, Step, Usage
-from optimizer.journal.events import Proposed, RolledOut, Started
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import Proposed, RolledOut, Started
+from optimizer.engine.journal.home import Home
 
 REQUEST = {"messages": [{"role": "user", "content": "Which word comes next? " * 40}]}
 REPLY = {"role": "assistant", "content": "This one."}
@@ -17,7 +17,7 @@ CALLS = 2
 
 
 def ours(home: Home, name: str, rollouts: int) -> Callable[[], None]:
-    from optimizer.tracking.mirror import Mirror
+    from optimizer.engine.tracking.mirror import Mirror
 
     now = time.time()
     usage = Usage(1, 200, 5, 0.001)

@@ -14,18 +14,18 @@ from typing import Any, Literal, overload
 
 from pydantic import TypeAdapter, ValidationError
 
-from optimizer import reports, tracking
 from optimizer.core.errors import UsageError
-from optimizer.core.options import Options
 from optimizer.core.values import Target
-from optimizer.journal.events import Comparison, Event, Result
-from optimizer.journal.home import Home
-from optimizer.reports.summary import Evaluation
-from optimizer.runs import agent, comparison, evaluation, forecast, optimization, shipping, stored
-from optimizer.runs.agent import AgentResult, Answer
-from optimizer.runs.execution import Caller
-from optimizer.runs.forecast import Forecast
-from optimizer.targets import read_program
+from optimizer.engine import reports, tracking
+from optimizer.engine.journal.events import Comparison, Event, Result
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.reports.summary import Evaluation
+from optimizer.engine.runs import agent, comparison, evaluation, forecast, optimization, shipping, stored
+from optimizer.engine.runs.agent import AgentResult, Answer
+from optimizer.engine.runs.execution import Caller
+from optimizer.engine.runs.forecast import Forecast
 
 __all__ = [
     "AgentResult", "Answer", "Comparison", "Evaluation", "Forecast", "Result", "answer", "apply", "compare",

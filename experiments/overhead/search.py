@@ -17,8 +17,8 @@ from experiments.overhead.rollouts import FIRST_SEED, TUNED_16, best_settings
 from experiments.overhead.trial import FINAL_TEST, NAMES, WORKERS, PeerSettings, Trial
 from experiments.plots import figure
 from experiments.results import Ledger, Row, mean_interval, publish, table
-from optimizer.journal.events import StatusChanged
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import StatusChanged
+from optimizer.engine.journal.home import Home
 
 PEER_SETTINGS: dict[str, Callable[[str], PeerSettings]] = {
     "default": lambda kind: PeerSettings(),

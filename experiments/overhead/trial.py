@@ -19,8 +19,8 @@ import psutil
 
 from experiments.overhead import world
 from experiments.overhead.server import Served, serving
-from optimizer.journal.events import Proposed, Validated
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import Proposed, Validated
+from optimizer.engine.journal.home import Home
 
 NAMES = {"ours": "optimize run", "gepa": "gepa.optimize", "dspy": "dspy.GEPA", "mlflow": "optimize_prompts"}
 WORKERS = 16

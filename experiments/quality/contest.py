@@ -11,7 +11,7 @@ from experiments.quality import study as studies
 from experiments.quality.study import Study, paired
 from experiments.results import Row, publish, share, table
 from optimizer import Rollout, Score, Task
-from optimizer.journal.events import Result
+from optimizer.engine.journal.events import Result
 
 ARMS = {
     "start": "The starting prompt",

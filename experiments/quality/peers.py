@@ -11,8 +11,8 @@ from typing import Any
 from experiments.quality.contest import Contest
 from experiments.quality.study import Study
 from experiments.results import Row
-from optimizer.gateway import Gateway
-from optimizer.models import Models, is_embedded
+from optimizer.engine.gateway import Gateway
+from optimizer.engine.models import Models, is_embedded
 
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")
 

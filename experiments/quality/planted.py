@@ -10,7 +10,7 @@ from pathlib import Path
 from experiments import libraries
 from experiments.results import Ledger, Row, publish, share, table
 from optimizer.bugs import plant
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from optimizer.repair import Suite
 from optimizer.repair.files import copy_repository
 from optimizer.sandbox import folders

@@ -13,14 +13,14 @@ from typing import Any
 
 from experiments.results import Ledger, Row
 from optimizer import api
-from optimizer.core.options import Options
 from optimizer.core.values import Step
+from optimizer.engine.journal.events import Event, Result, RolledOut
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.runs.live import workers
+from optimizer.engine.verdict.interval import gain
 from optimizer.harness.history import clip
-from optimizer.journal.events import Event, Result, RolledOut
-from optimizer.journal.home import Home
-from optimizer.runs.live import workers
-from optimizer.targets import read_program
-from optimizer.verdict.interval import gain
 
 SPENT = {"Tokens sent": "input_tokens", "Tokens written": "output_tokens", "Seconds": "seconds"}
 LONGEST_STEP = 2000

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from optimizer.core.chunks import Json
 from optimizer.core.errors import UsageError
+from optimizer.core.faults import MALFORMED_CALL, BadRequest
 from optimizer.harness import endpoint, guards
 from optimizer.harness.calls import recording
 from optimizer.harness.calls.plain import as_text
@@ -16,8 +18,6 @@ from optimizer.harness.protocols.native import NativeProtocol
 from optimizer.harness.protocols.small import SmallProtocol
 from optimizer.harness.settings import Settings
 from optimizer.harness.tool import Tool
-from optimizer.models.chunks import Json
-from optimizer.models.faults import MALFORMED_CALL, BadRequest
 
 _PROTOCOLS: dict[str, Callable[[Mapping[str, Tool[Any]]], ToolProtocol]] = {
     "native": NativeProtocol,

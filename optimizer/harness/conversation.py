@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar, Unpack, overload
 
+from optimizer.core import reasoning
+from optimizer.core.chunks import Json
 from optimizer.core.errors import OptimizerError
 from optimizer.core.values import Usage
 from optimizer.harness import guards
@@ -20,8 +22,6 @@ from optimizer.harness.protocols.native import native_messages
 from optimizer.harness.settings import Settings, check
 from optimizer.harness.signatures import JsonType, Mismatch
 from optimizer.harness.tool import toolbox
-from optimizer.models import reasoning
-from optimizer.models.chunks import Json
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from optimizer import models
+from optimizer.core import chunks
+from optimizer.core.chunks import Json
 from optimizer.core.errors import OptimizerError, Outage
+from optimizer.core.faults import BadRequest
+from optimizer.core.profile import Profile
+from optimizer.engine import models
 from optimizer.harness.calls.recording import current_path
 from optimizer.harness.protocols.replies import Unthinking
-from optimizer.models import chunks
-from optimizer.models.chunks import Json
-from optimizer.models.faults import BadRequest
-from optimizer.models.profile import Profile
 
 
 class _Gateway(NamedTuple):

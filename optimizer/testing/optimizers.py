@@ -14,16 +14,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from optimizer.core.errors import Outage
-from optimizer.core.options import Options
 from optimizer.core.values import Outcome, Target, Task, Usage, Values
-from optimizer.journal.events import Result, Started
-from optimizer.journal.home import Home
-from optimizer.journal.store import Journal
-from optimizer.models import ModelInfo
-from optimizer.scoring.budget import Budget
-from optimizer.scoring.evaluator import Reply
-from optimizer.search.engine import Problem, optimize
-from optimizer.verdict.splits import plan
+from optimizer.engine.journal.events import Result, Started
+from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.models import ModelInfo
+from optimizer.engine.options import Options
+from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring.evaluator import Reply
+from optimizer.engine.search.engine import Problem, optimize
+from optimizer.engine.verdict.splits import plan
 
 __all__ = ["OptimizerContract"]
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from optimizer.gateway.wire import Exchange, Listener, error_body
-from optimizer.models import chunks
+from optimizer.core import chunks
+from optimizer.engine.gateway.wire import Exchange, Listener, error_body
 
 _DIMENSIONS = 64
 

@@ -11,9 +11,9 @@ from string import punctuation
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
+from optimizer.core.faults import Fault
 from optimizer.harness.interrupts import interrupt
 from optimizer.harness.tool import ToolError, built_in
-from optimizer.models.faults import Fault
 
 _WIKIPEDIA = "https://en.wikipedia.org/w/api.php"
 _NO_CONTACT = "a Python library for agents"

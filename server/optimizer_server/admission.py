@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.core.options import Options
 from optimizer.core.values import Access
-from optimizer.gateway.proxy import address
-from optimizer.journal.events import RunKind
-from optimizer.models.names import is_qualified
-from optimizer.models.prices import parse_prices
-from optimizer.targets import Source, read_program
+from optimizer.engine.gateway.proxy import address
+from optimizer.engine.journal.events import RunKind
+from optimizer.engine.models.names import is_qualified
+from optimizer.engine.models.prices import parse_prices
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import Source, read_program
 from optimizer_server import workspace
 from optimizer_server.launcher import Crashed, Launcher
 from optimizer_server.limits import check_job_access, check_job_optimizer, check_job_tasks

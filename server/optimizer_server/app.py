@@ -12,10 +12,10 @@ from starlette.exceptions import HTTPException
 
 from optimizer.core.errors import OptimizerError, Outage
 from optimizer.core.values import Status
-from optimizer.journal.agent_events import AgentResult
-from optimizer.journal.events import Comparison, Result
-from optimizer.reports.summary import Evaluation
-from optimizer.runs.forecast import Forecast
+from optimizer.engine.journal.agent_events import AgentResult
+from optimizer.engine.journal.events import Comparison, Result
+from optimizer.engine.reports.summary import Evaluation
+from optimizer.engine.runs.forecast import Forecast
 from optimizer_server import links, pages, views
 from optimizer_server.guard import Guard, is_for_programs, problem, reply
 from optimizer_server.jobs import Jobs

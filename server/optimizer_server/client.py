@@ -14,8 +14,7 @@ from urllib.error import HTTPError
 from pydantic import TypeAdapter
 
 from optimizer.core.errors import OptimizerError, Stopped, UsageError
-from optimizer.core.options import Options, flag
-from optimizer.journal.events import (
+from optimizer.engine.journal.events import (
     KINDS,
     Compared,
     Comparison,
@@ -25,11 +24,12 @@ from optimizer.journal.events import (
     RunKind,
     Started,
 )
-from optimizer.journal.home import Home, claim
-from optimizer.journal.store import Journal, decode
-from optimizer.reports.summary import Evaluation, Summary, summarize
-from optimizer.runs.forecast import Forecast
-from optimizer.runs.loading import read
+from optimizer.engine.journal.home import Home, claim
+from optimizer.engine.journal.store import Journal, decode
+from optimizer.engine.options import Options, flag
+from optimizer.engine.reports.summary import Evaluation, Summary, summarize
+from optimizer.engine.runs.forecast import Forecast
+from optimizer.engine.runs.loading import read
 from optimizer_server.connection import Connection, Show
 from optimizer_server.packing import pack
 

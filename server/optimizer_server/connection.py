@@ -12,7 +12,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from optimizer.core.errors import Outage, UsageError
-from optimizer.journal.events import (
+from optimizer.engine.journal.events import (
     Event,
     Noted,
 )

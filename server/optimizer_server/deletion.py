@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from optimizer.core.errors import UsageError
-from optimizer.journal.home import Home
-from optimizer.runs import removal
+from optimizer.engine.journal.home import Home
+from optimizer.engine.runs import removal
 from optimizer.sandbox import folders
 from optimizer_server.queue import SQLITE_FILE, Queue
 from optimizer_server.schemas import Refusal

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from optimizer_server.endings import has_finished
 from optimizer_server.launcher import Child, Crashed
 from optimizer_server.queue import Queue, Ticket

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from optimizer.core.errors import OptimizerError
-from optimizer.journal.events import StatusChanged
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import StatusChanged
+from optimizer.engine.journal.home import Home
 
 
 def _last(home: Home, id: str) -> tuple[int, str | None]:

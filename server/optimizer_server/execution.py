@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped
-from optimizer.core.options import Options
-from optimizer.journal.agent_events import pending
-from optimizer.journal.events import StatusChanged
-from optimizer.journal.home import Home, RunBusy
-from optimizer.journal.store import encode
-from optimizer.runs import agent, comparison, evaluation, forecast, optimization, stored
-from optimizer.runs.execution import Caller
+from optimizer.engine.journal.agent_events import pending
+from optimizer.engine.journal.events import StatusChanged
+from optimizer.engine.journal.home import Home, RunBusy
+from optimizer.engine.journal.store import encode
+from optimizer.engine.options import Options
+from optimizer.engine.runs import agent, comparison, evaluation, forecast, optimization, stored
+from optimizer.engine.runs.execution import Caller
 from optimizer_server.admission import check_programs, run_options
 from optimizer_server.endings import has_finished
 from optimizer_server.queue import Ticket
@@ -24,9 +24,9 @@ from optimizer_server.workspace import Upload, Workspace
 
 PRELOAD = (
     __name__,
-    "optimizer.runs.agent.lifecycle",
-    "optimizer.models.endpoint",
-    "optimizer.reports.page",
+    "optimizer.engine.runs.agent.lifecycle",
+    "optimizer.engine.models.endpoint",
+    "optimizer.engine.reports.page",
     "gepa",
     "scipy.special",
 )

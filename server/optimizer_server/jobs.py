@@ -10,10 +10,10 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from optimizer.journal.events import Planned
-from optimizer.journal.home import Home
-from optimizer.models import Models, default_model
-from optimizer.models.names import is_embedded
+from optimizer.engine.journal.events import Planned
+from optimizer.engine.journal.home import Home
+from optimizer.engine.models import Models, default_model
+from optimizer.engine.models.names import is_embedded
 from optimizer_server import admission, deletion, endings, execution, views
 from optimizer_server.dispatcher import Dispatcher
 from optimizer_server.launcher import Child, Launcher

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
-from optimizer.core.options import OPTIMIZERS
 from optimizer.core.values import Access
-from optimizer.tasks import tasks_path
+from optimizer.engine.options import OPTIMIZERS
+from optimizer.engine.program.tasks import tasks_path
 
 
 def check_job_optimizer(name: str) -> None:

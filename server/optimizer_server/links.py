@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
-from optimizer import tracking
+from optimizer.engine import tracking
 
 NO_DASHBOARD = (
     "The server's MLflow has no address that you could open. Its operator can run `optimize ui {id}` there, "

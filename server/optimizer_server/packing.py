@@ -9,13 +9,13 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.ignored import Ignored
-from optimizer.core.options import Options
-from optimizer.journal.home import Home
-from optimizer.rollouts import Runner
-from optimizer.rollouts.project import Selection
-from optimizer.runs.loading import inspect
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import Source
+from optimizer.engine.runner import Runner
+from optimizer.engine.runner.project import Selection
+from optimizer.engine.runs.loading import inspect
 from optimizer.sandbox.policy import is_private
-from optimizer.targets import Source
 from optimizer_server.limits import check_job_access, check_job_optimizer, check_job_tasks
 
 OUTSIDE_TASKS = Path(".tasks")

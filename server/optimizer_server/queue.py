@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from optimizer.core.errors import Outage, UsageError
 from optimizer.core.values import Status
-from optimizer.journal.events import RunKind
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import RunKind
+from optimizer.engine.journal.home import Home
 from optimizer_server.endings import record_cancel
 from optimizer_server.schemas import Refusal
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
 
-from optimizer.core.options import RESUMABLE, Options
 from optimizer.core.values import Status
-from optimizer.journal.events import RunKind
+from optimizer.engine.journal.events import RunKind
+from optimizer.engine.options import RESUMABLE, Options
 
 LOCAL_OPTIONS = tuple(option.name for option in fields(Options) if option.metadata["local"])
 KIND_OPTIONS: dict[str, RunKind] = {

@@ -13,8 +13,8 @@ from types import FrameType
 import uvicorn
 
 from optimizer.core.errors import UsageError
-from optimizer.journal.home import Home
-from optimizer.models import Models
+from optimizer.engine.journal.home import Home
+from optimizer.engine.models import Models
 from optimizer_server.app import create_app
 from optimizer_server.dispatcher import log
 from optimizer_server.jobs import Jobs

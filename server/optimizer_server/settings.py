@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from optimizer.core.errors import UsageError
-from optimizer.core.options import flag
+from optimizer.engine.options import flag
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ import anyio
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from optimizer.core.errors import OptimizerError, Outage
-from optimizer.journal.events import Compared, Resumed, Started
-from optimizer.journal.store import Journal, encode
+from optimizer.engine.journal.events import Compared, Resumed, Started
+from optimizer.engine.journal.store import Journal, encode
 from optimizer_server import views
 from optimizer_server.guard import as_json
 from optimizer_server.jobs import Jobs

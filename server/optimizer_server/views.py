@@ -4,13 +4,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from optimizer import reports, tracking
-from optimizer.journal import agent_events
-from optimizer.journal.events import Planned, Proposed, RolledOut, Validated
-from optimizer.journal.home import Home, started
-from optimizer.journal.store import Damaged, Journal, encode
-from optimizer.reports.summary import summarize
-from optimizer.runs import shipping
+from optimizer.engine import reports, tracking
+from optimizer.engine.journal import agent_events
+from optimizer.engine.journal.events import Planned, Proposed, RolledOut, Validated
+from optimizer.engine.journal.home import Home, started
+from optimizer.engine.journal.store import Damaged, Journal, encode
+from optimizer.engine.reports.summary import summarize
+from optimizer.engine.runs import shipping
 from optimizer_server import links
 from optimizer_server.queue import ACTIVE, Ticket
 from optimizer_server.schemas import Interrupt, Job, Progress, Refusal, Summary

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from optimizer.journal.home import Home, RunBusy
+from optimizer.engine.journal.home import Home, RunBusy
 from optimizer_server.schemas import Refusal
 
 MAX_FILES = 10_000

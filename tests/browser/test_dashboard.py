@@ -1,9 +1,9 @@
 """MLflow's dashboard, from the address that `optimize ui` prints."""
 
 from experiments.service_browser import dashboard
-from optimizer.journal.home import Home
-from optimizer.tracking import sync
-from tests.reports import journals
+from optimizer.engine.journal.home import Home
+from optimizer.engine.tracking import sync
+from tests.engine.reports import journals
 
 
 def followed(page, link):

@@ -9,7 +9,7 @@ import pytest
 
 from experiments.service_browser import PHONE
 from experiments.service_rig import BETTER, PROGRAM, TOKEN, Server, script, submission, until
-from optimizer.gateway.wire import Listener
+from optimizer.engine.gateway.wire import Listener
 from optimizer.testing import ScriptedServer
 
 MARKUP = "<img src=x onerror=document.title='ran'><b id=planted>" + "wide" * 60

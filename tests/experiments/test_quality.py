@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from experiments.quality import banking77, gsm8k, humanevalfix
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from tests import quiz
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from experiments import service_rig as rig
 from optimizer import api
 from optimizer.core.errors import Stopped
-from optimizer.journal.events import Proposed, Validated
+from optimizer.engine.journal.events import Proposed, Validated
 from optimizer.testing import ScriptedServer, call
 from tests import quiz
 from tests.formats.record import save

@@ -15,7 +15,7 @@ from pathlib import Path
 from experiments import service_rig as rig
 from optimizer import api
 from optimizer.core.errors import Stopped
-from optimizer.journal.events import RolledOut
+from optimizer.engine.journal.events import RolledOut
 from optimizer.testing import ScriptedServer
 from tests import quiz
 

@@ -7,8 +7,8 @@ import pytest
 
 from experiments import service_rig as rig
 from optimizer import api
-from optimizer.journal.events import Proposed, RolledOut
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import Proposed, RolledOut
+from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
 from tests import quiz
 from tests.formats import kinds

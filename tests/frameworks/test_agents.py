@@ -4,15 +4,15 @@ import json
 import runpy
 import shutil
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from experiments import frameworks
 from optimizer import api
 from optimizer.testing import call
+from tests.paths import ROOT
 
-COMMAND_AGENT = Path(__file__).parents[2] / "programs/command_agent"
+COMMAND_AGENT = ROOT / "programs/command_agent"
 PRINTING_IMPORTS = """\
 import sys
 loaded = set(sys.modules)

@@ -1,9 +1,9 @@
 import re
-from pathlib import Path
 
 from optimizer.testing import call
+from tests.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs/harness.md"
+PAGE = ROOT / "docs/harness.md"
 
 
 def test_the_examples_run(scripted, capsys):

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from optimizer import Conversation, UsageError, llm
+from optimizer.core.profile import Profile
 from optimizer.harness import endpoint
 from optimizer.harness.conversation import BadReply
-from optimizer.models.profile import Profile
 from optimizer.testing import Reply, call
 
 CALL = '{"name": "greet", "arguments": {"name": "Ada"}}'

@@ -6,15 +6,14 @@ import json
 import re
 import shutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from optimizer import api
 from optimizer.sandbox import run_pytest
 from optimizer.testing import ScriptedServer, call
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "programs"
 HINT = "Check your work."
 FIXES = {

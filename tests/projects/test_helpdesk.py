@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from optimizer import api
-from optimizer.cli.project import init_command
+from optimizer.engine.cli.project import init_command
 from tests import quiz
+from tests.paths import ROOT
 
 pytest.importorskip("pydantic_settings")
 
@@ -86,5 +87,5 @@ def test_init_lists_the_applications_prompts(project, capsys):
 
 
 def test_the_walk_through_shows_the_eval_file_as_it_is():
-    page = (Path(__file__).parents[2] / "docs/project.md").read_text()
+    page = (ROOT / "docs/project.md").read_text()
     assert (SAMPLE / "evals/triage.py").read_text() in page

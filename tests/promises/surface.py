@@ -17,8 +17,8 @@ from unittest import mock
 import typer
 
 from experiments import service_rig as rig
-from optimizer import cli
-from optimizer.core.options import Options
+from optimizer.engine import cli
+from optimizer.engine.options import Options
 from optimizer.testing import ScriptedServer
 from tests import quiz
 from tests.formats.record import restore

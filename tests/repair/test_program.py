@@ -1,16 +1,15 @@
 """programs/repair.py, on a scripted model."""
 
-from pathlib import Path
-
 import pytest
 
 from optimizer import UsageError, api
-from optimizer.runs.agent import Answer
-from optimizer.targets import read_program
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.runs.agent import Answer
 from tests import quiz
+from tests.paths import ROOT
 from tests.repair import library
 
-PROGRAM = Path(__file__).parents[2] / "programs/repair.py"
+PROGRAM = ROOT / "programs/repair.py"
 
 
 def model(body):

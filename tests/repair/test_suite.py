@@ -1,4 +1,3 @@
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +5,7 @@ import pytest
 from optimizer import UsageError
 from optimizer.repair import Suite
 from tests import quiz
+from tests.paths import ROOT
 from tests.repair import library
 
 
@@ -37,7 +37,7 @@ def test_a_change_counts_only_if_it_breaks_nothing(tmp_path):
 
 
 def test_the_docs_example_repairs_a_folder(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/repair.md").read_text()
+    page = (ROOT / "docs/repair.md").read_text()
     example = {}
     exec(page.partition("```python\n")[2].partition("```")[0], example)
     with quiz.serving(monkeypatch, lambda body: library.total(library.RIGHT)):

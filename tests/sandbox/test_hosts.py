@@ -15,10 +15,10 @@ import pytest
 
 from experiments import service_rig
 from optimizer import Task
-from optimizer.gateway import Gateway
-from optimizer.models import Models
-from optimizer.rollouts import Runner
-from optimizer.targets import read_program
+from optimizer.engine.gateway import Gateway
+from optimizer.engine.models import Models
+from optimizer.engine.program.targets import read_program
+from optimizer.engine.runner import Runner
 from optimizer.testing import ScriptedServer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="plain TCP needs the supervisor")

@@ -3,14 +3,14 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from experiments.service_rig import BETTER, PROGRAM, TOKEN, submission, until
 from optimizer import api
+from tests.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs" / "server.md"
+DOCS = ROOT / "docs" / "server.md"
 
 
 def events(response):

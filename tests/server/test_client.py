@@ -9,10 +9,10 @@ import pytest
 from experiments.service_rig import BETTER, PROGRAM, Server, free_port, until
 from optimizer import api
 from optimizer.core.errors import UsageError
-from optimizer.core.options import Options
-from optimizer.journal.events import RolledOut
-from optimizer.journal.home import Home
-from optimizer.targets import read_program
+from optimizer.engine.journal.events import RolledOut
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import read_program
 from optimizer_server.client import resume_remote, run_remote
 from optimizer_server.packing import pack
 

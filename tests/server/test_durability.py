@@ -7,8 +7,8 @@ import pytest
 
 from experiments import service_kills
 from experiments.service_rig import Server, submission, until
-from optimizer.journal.events import StatusChanged
-from optimizer.journal.home import Home
+from optimizer.engine.journal.events import StatusChanged
+from optimizer.engine.journal.home import Home
 
 
 def statuses(server, id):

@@ -4,8 +4,8 @@ import pytest
 
 from experiments.service_rig import BETTER, PROGRAM
 from optimizer import api
-from optimizer.core.options import Options
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
 from optimizer_server.client import compare_remote, dry_run_remote, evaluate_remote
 from tests.server.test_client import write
 

@@ -8,9 +8,9 @@ import pytest
 from experiments.service_rig import BETTER, Server, submission
 from optimizer import api
 from optimizer.core.errors import UsageError
-from optimizer.core.options import Options
-from optimizer.journal.home import Home
-from optimizer.targets import read_program
+from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import read_program
 from optimizer_server.client import run_remote
 from optimizer_server.packing import pack
 from tests.server.test_client import write

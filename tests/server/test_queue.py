@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from optimizer.core.errors import Outage, UsageError
-from optimizer.journal.home import Home
+from optimizer.engine.journal.home import Home
 from optimizer_server.queue import Queue
 from optimizer_server.schemas import Refusal
 

@@ -1,12 +1,12 @@
 import shutil
-from pathlib import Path
 
 import pytest
 
 from optimizer.harness.interrupts import Unhandled
 from optimizer.tools import run_tests, shell
+from tests.paths import ROOT
 
-PROGRAMS = Path(__file__).parents[2] / "programs"
+PROGRAMS = ROOT / "programs"
 
 
 @pytest.mark.parametrize(

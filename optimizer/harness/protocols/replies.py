@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from optimizer.core import reasoning
 from optimizer.harness.history import Message
-from optimizer.models import reasoning
 
 DECODER = json.JSONDecoder(strict=False)
 """Accepts raw line breaks in strings, which models write in place of \\n."""

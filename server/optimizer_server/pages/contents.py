@@ -4,13 +4,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from optimizer import reports, tracking
 from optimizer.core.errors import OptimizerError
-from optimizer.journal import agent_events
-from optimizer.journal.events import Planned
-from optimizer.journal.home import Home, started
-from optimizer.journal.store import Damaged, Journal
-from optimizer.reports.page import report
+from optimizer.engine import reports, tracking
+from optimizer.engine.journal import agent_events
+from optimizer.engine.journal.events import Planned
+from optimizer.engine.journal.home import Home, started
+from optimizer.engine.journal.store import Damaged, Journal
+from optimizer.engine.reports.page import report
 from optimizer_server import views
 from optimizer_server.queue import Ticket
 from optimizer_server.workspace import Workspace

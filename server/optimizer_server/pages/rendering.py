@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.responses import HTMLResponse
 
-from optimizer.reports.page import encodable, templates
+from optimizer.engine.reports.page import encodable, templates
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -42,7 +42,7 @@ def static(name: str) -> str:
 
 @cache
 def _templates() -> Environment:
-    loaders = [PackageLoader("optimizer_server.pages"), PackageLoader("optimizer.reports")]
+    loaders = [PackageLoader("optimizer_server.pages"), PackageLoader("optimizer.engine.reports")]
     environment = templates().overlay(loader=ChoiceLoader(loaders))
     environment.filters = environment.filters | {"moment": lambda at: datetime.fromtimestamp(at, UTC)}
     return environment

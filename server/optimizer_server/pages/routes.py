@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from starlette.responses import RedirectResponse, Response
 
 from optimizer.core.values import Status
-from optimizer.runs.agent.terminal import read_value
-from optimizer.runs.execution import CAPS
+from optimizer.engine.runs.execution import CAPS
+from optimizer.worker.agent.terminal import read_value
 from optimizer_server import links, views
 from optimizer_server.jobs import Jobs
 from optimizer_server.pages import contents, reference

@@ -1,0 +1,5 @@
+"""Make tasks from a repository, by planting single bugs that its tests catch. See docs/repair.md."""
+
+from optimizer.engine.bugs.planting import Bug, plant
+
+__all__ = ["Bug", "plant"]

@@ -1,5 +1,0 @@
-"""Make tasks from a repository, by planting single bugs that its tests catch. See docs/repair.md."""
-
-from optimizer.bugs.planting import Bug, plant
-
-__all__ = ["Bug", "plant"]

@@ -1,0 +1,1 @@
+"""Planting single bugs that a repository's tests catch."""

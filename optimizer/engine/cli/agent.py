@@ -1,0 +1,204 @@
+"""`optimize exec`, `optimize logs`, and `optimize resume` for an agent run."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from optimizer.core.errors import UsageError
+from optimizer.engine.options import Options
+
+if TYPE_CHECKING:
+    from optimizer.engine.runs.agent import AgentResult
+
+_HELP = {each.name: each.metadata["help"] for each in fields(Options)}
+_EXIT_STATUS = {"finished": 0, "paused": 3}
+
+
+def _shared(name: str, **more: Any) -> Any:
+    return typer.Option("--" + name.replace("_", "-"), help=_HELP[name], **more)
+
+
+def _effect(verb: str) -> Any:
+    return typer.Option(metavar="EFFECT", help=f"{verb} every request with this effect. Repeats.")
+
+
+def exec_command(
+    program: Annotated[Path, typer.Argument(help="A Python file with main(task).")],
+    input: Annotated[str | None, typer.Option(help="The task's input. Default: the first task's.")] = None,
+    dir: Annotated[Path | None, typer.Option(help="Work in this folder, not in a copy of the files.")] = None,
+    approve: Annotated[list[str] | None, _effect("Approve")] = None,
+    reject: Annotated[list[str] | None, _effect("Reject")] = None,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", "-i", help="Ask about a request that no handler answers.")
+    ] = False,
+    model: Annotated[str | None, _shared("model")] = None,
+    tasks: Annotated[str | None, _shared("tasks")] = None,
+    input_column: Annotated[str | None, _shared("input_column")] = None,
+    expected_column: Annotated[str | None, _shared("expected_column")] = None,
+    encoding: Annotated[str | None, _shared("encoding")] = None,
+    embedding_model: Annotated[str | None, _shared("embedding_model")] = None,
+    root: Annotated[str | None, _shared("root")] = None,
+    run_id: Annotated[str | None, _shared("run_id")] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the sampling.")] = 0,
+    max_cost: Annotated[float | None, typer.Option(help="Cap in US dollars, over all resumes.")] = None,
+    price: Annotated[str | None, _shared("price")] = None,
+    max_time: Annotated[float | None, typer.Option(help="Cap in seconds, for each stretch of work.")] = None,
+    patience: Annotated[float, _shared("patience")] = Options.patience,
+    no_sandbox: Annotated[
+        bool, typer.Option("--no-sandbox", help="Run shell and run_tests with your own rights. Recorded.")
+    ] = False,
+    sandboxed: Annotated[bool, typer.Option("--sandboxed", hidden=True)] = False,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object; all else goes to stderr.")
+    ] = False,
+) -> int:
+    """Run a program's main once. A request that no handler answers pauses it, with exit status 3."""
+    options = Options(
+        model=model,
+        tasks=tasks,
+        input_column=input_column,
+        expected_column=expected_column,
+        encoding=encoding,
+        embedding_model=embedding_model,
+        root=root,
+        run_id=run_id,
+        seed=seed,
+        max_cost=max_cost,
+        price=price,
+        max_time=max_time,
+        patience=patience,
+        no_sandbox=no_sandbox,
+    )
+    from optimizer.engine.journal.home import Home
+    from optimizer.engine.runs.agent import execute
+    from optimizer.worker.agent.terminal import printable
+
+    watched = dir is not None and not (json or sandboxed) and os.isatty(0) and os.isatty(2)
+    result = execute(
+        program,
+        home=Home(),
+        options=options,
+        input=input,
+        dir=dir,
+        approve=approve or (),
+        reject=reject or (),
+        interactive=interactive or watched,
+        sandboxed=sandboxed,
+        quiet_stdout=json,
+        notify=lambda text: print(printable(text), file=sys.stderr),
+    )
+    return report(result, json=json)
+
+
+def resume_agent(
+    run_id: str,
+    *,
+    approve: bool = False,
+    reject: bool = False,
+    interrupts: Sequence[str] = (),
+    value: str | None = None,
+    message: str | None = None,
+    interactive: bool = False,
+    max_cost: float | None = None,
+    max_time: float | None = None,
+    json: bool = False,
+) -> int:
+    """Answer the named requests, or all that are pending, and go on. `value` is JSON, or else plain text."""
+    if approve and reject:
+        raise UsageError(
+            "Pass --approve or --reject, not both. Answer one request at a time with --interrupt."
+        )
+    if value is not None and not approve:
+        raise UsageError("--value goes with --approve.")
+    if message is not None and not reject:
+        raise UsageError("--message goes with --reject.")
+    if interrupts and not (approve or reject):
+        raise UsageError("--interrupt goes with --approve or --reject.")
+    from optimizer.engine.journal.home import Home
+    from optimizer.engine.runs.agent import Answer, resume
+    from optimizer.worker.agent.terminal import read_value
+
+    answer = Answer(approve, None if value is None else read_value(value), message or "")
+    result = resume(
+        run_id,
+        home=Home(),
+        answers=dict.fromkeys(interrupts, answer),
+        answer_all=answer if (approve or reject) and not interrupts else None,
+        interactive=interactive,
+        quiet_stdout=json,
+        max_cost=max_cost,
+        max_time=max_time,
+    )
+    return report(result, json=json)
+
+
+def report(result: "AgentResult", *, json: bool) -> int:
+    """Print how an agent run stands, and return the exit status for it."""
+    from json import dumps
+
+    from optimizer.engine.journal.home import Home
+    from optimizer.worker.agent.terminal import as_text, printable
+
+    if json:
+        print(dumps(asdict(result)))
+    elif result.output is not None:
+        text = as_text(result.output)
+        print(printable(text) if sys.stdout.isatty() else text.encode(errors="replace").decode())
+    sys.stdout.flush()
+    work = Home().folder(result.run_id) / "work"
+    parts = [result.message, *_next_steps(result)]
+    if result.status == "finished" and work.is_dir() and any(work.iterdir()):
+        parts.append(f"Its copy of the files is in {work}")
+    if result.status == "finished" and (work.parent / "project").is_dir():
+        parts.append(f"Its copy of the project is under {work.parent / 'project'}")
+    print(printable("\n".join(filter(None, parts))), file=sys.stderr)
+    return _EXIT_STATUS.get(result.status, 1)
+
+
+def _next_steps(result: "AgentResult") -> list[str]:
+    from optimizer.harness.calls.recorder import HOW_TO_ANSWER
+    from optimizer.worker.agent.terminal import details
+
+    run_id = result.run_id
+    if result.status == "stopped":
+        return [f"Run {run_id} stopped. To go on: optimize resume {run_id}"]
+    if result.status != "paused":
+        return [f"Run {run_id} {result.status}. Its calls: optimize logs {run_id}"]
+    parts = [
+        f'{each.place}: no handler answered the "{each.effect}" request (id {each.id}): {each.message}\n'
+        f"{details(each.data)}".rstrip()
+        for each in result.interrupts
+    ]
+    one = " That answers them all; --interrupt ID picks one." if len(result.interrupts) > 1 else ""
+    return [
+        *parts,
+        f"Run {run_id} is paused. To go on: optimize resume {run_id} --approve (or --reject).{one}",
+        f"To answer in code: {HOW_TO_ANSWER[0].lower()}{HOW_TO_ANSWER[1:]}",
+    ]
+
+
+def logs_command(
+    run_id: Annotated[str | None, typer.Argument(help="Default: the latest run.")] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Show every prompt, argument and result whole.")
+    ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing while the run goes on.")
+    ] = False,
+) -> int:
+    """Show a run's model calls, tool calls, interrupts and sub-agents as a tree."""
+    from optimizer.engine.journal.home import Home
+    from optimizer.engine.runs.agent.logs import lines
+
+    home = Home()
+    if (run_id := run_id or next(iter(home.run_ids()), None)) is None:
+        raise UsageError(f"No runs in {home.path}. Start one with `optimize exec` or `optimize run`.")
+    with home.open(run_id) as journal:
+        for line in lines(journal, full=full, follow=follow):
+            print(line, flush=follow)
+    return 0

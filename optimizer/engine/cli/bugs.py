@@ -1,0 +1,43 @@
+"""`optimize bugs`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optimizer.engine.cli.flags import Json
+
+
+def bugs_command(
+    repository: Annotated[Path, typer.Argument(metavar="REPO", help="A folder whose pytest tests pass.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder for the tasks, outside REPO.")],
+    count: Annotated[int, typer.Option(help="How many tasks to make.")] = 20,
+    seed: Annotated[int, typer.Option(help="Seeds the choice of bugs.")] = 0,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds that one run of the tests may take.")] = 600,
+    json: Json = False,
+) -> None:
+    """Make tasks from a repository: each is a copy with one planted bug that its tests catch."""
+    from optimizer.engine.bugs.planting import ANSWERS, Bug, plant
+    from optimizer.engine.cli.terminal import console, styled
+    from optimizer.engine.cli.verdict import command
+    from optimizer.engine.journal.store import encode
+    from optimizer.engine.reports.numbers import counted
+
+    def show(bug: Bug) -> None:
+        caught = f"fails {counted(len(bug.failing), 'test')}"
+        console(stderr=True).print(styled(f"{bug.id}  {bug.file}:{bug.line}  {bug.kind}  {caught}"))
+
+    console(stderr=True).print(styled(f"Running the tests of {repository}."))
+    bugs = plant(repository, out, count, seed=seed, timeout=timeout, on_bug=show)
+    if len(bugs) < count:
+        console(stderr=True).print(
+            f"The tests catch only {len(bugs)} of the bugs that can be planted, not {count}."
+        )
+    if json:
+        return print(encode({"folder": str(out), "bugs": [asdict(bug) for bug in bugs]}))
+    console().print(
+        styled(f"Wrote {counted(len(bugs), 'task')} to {out}, and the answers to {out / ANSWERS}. Next:")
+    )
+    console().print(styled(f"  {command()} eval programs/repair.py --tasks {shlex.quote(str(out))}"))

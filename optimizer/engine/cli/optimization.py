@@ -1,0 +1,201 @@
+"""`optimize run`, `resume`, `eval` and `compare`."""
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from optimizer.core.errors import OptimizerError, UsageError
+from optimizer.engine.cli.agent import resume_agent
+from optimizer.engine.cli.flags import Json, RunId, with_options
+from optimizer.engine.options import RESUMABLE, Options, flag
+
+if TYPE_CHECKING:
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.events import Event
+    from optimizer.engine.reports.summary import Summary
+
+Program = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file with main(task).")]
+Server = Annotated[str | None, typer.Option(help="Run on this `optimize serve` instead.")]
+GATE_FAILED = 4
+"""The exit status below --min-score, and for --fail-if-worse."""
+SEARCH_FLAGS = ("optimizer", "max_length", "detect", "minimize", "move_to", "margin")
+ROUNDING = 1e-9
+
+S = TypeVar("S", bound="Summary")
+
+
+@with_options(without=("against_model",))
+def run_command(
+    program: Program,
+    server: Server = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what it would cost, from three rollouts at most.")
+    ] = False,
+    json: Json = False,
+    **options: Any,
+) -> int:
+    """Search for better prompts, and test whether they are better."""
+    from optimizer import api
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.home import Home
+
+    def remotely(show: "Callable[[Event], None]") -> "Summary":
+        from optimizer_server.client import run_remote
+
+        return run_remote(program, Options(**options), str(server), home=Home(), show=show)
+
+    if dry_run:
+        return _forecast(program, server, options, json)
+    work = remotely if server else lambda show: api.run(program, on_event=show, **options)
+    return _exit_status(_watch(Progress(), work, json))
+
+
+@with_options(only=RESUMABLE)
+def resume_command(
+    run_id: RunId,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve what a paused agent asked.")] = False,
+    reject: Annotated[bool, typer.Option("--reject", help="Reject what a paused agent asked.")] = False,
+    interrupt: Annotated[list[str] | None, typer.Option(help="Answer only this interrupt (repeats).")] = None,
+    value: Annotated[str | None, typer.Option(help="The value that an approval carries.")] = None,
+    message: Annotated[str | None, typer.Option(help="What a rejection tells the model.")] = None,
+    interactive: Annotated[bool, typer.Option("--interactive", help="Answer at the terminal.")] = False,
+    json: Json = False,
+    **options: Any,
+) -> int:
+    """Continue a stopped run or a paused agent."""
+    from optimizer import api
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.events import Proposed, RolledOut
+    from optimizer.engine.journal.home import Home, started
+
+    with Home().open(run_id) as journal:
+        kind = started(journal).kind
+        progress = Progress(tuple(journal.all(Proposed)), journal.count(RolledOut))
+    given = {name: option for name, option in options.items() if option is not None}
+    if kind == "agent":
+        if extra := given.keys() - {"max_cost", "max_time"}:
+            raise UsageError(f"Run {run_id} is an agent's, and {flag(min(extra))} is for optimizations.")
+        answer: dict[str, Any] = {"approve": approve, "reject": reject, "value": value, "message": message}
+        return resume_agent(
+            run_id, interrupts=interrupt or (), interactive=interactive, json=json, **answer, **given
+        )
+    if approve or reject:
+        raise UsageError(f"Run {run_id} is no agent's, and asks nothing. Resume it without an answer.")
+    if (Home().folder(run_id) / "remote.json").exists():
+        from optimizer_server.client import resume_remote
+
+        found = _watch(progress, lambda show: resume_remote(run_id, given, home=Home(), show=show), json)
+        return _exit_status(found)
+    return _exit_status(_watch(progress, lambda show: api.resume(run_id, on_event=show, **options), json))
+
+
+@with_options(without=(*SEARCH_FLAGS, "against_model"))
+def eval_command(
+    program: Program,
+    min_score: Annotated[float | None, typer.Option(help="Exit with status 4 below this score.")] = None,
+    server: Server = None,
+    json: Json = False,
+    **options: Any,
+) -> int:
+    """Score a program as it stands, on all its tasks."""
+    from optimizer import api
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.home import Home
+
+    def work(show: "Callable[[Event], None]") -> "api.Evaluation":
+        if not server:
+            return api.evaluate(program, on_event=show, **options)
+        from optimizer_server.client import evaluate_remote
+
+        return evaluate_remote(program, Options(**options), server, home=Home(), show=show)
+
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise UsageError(f"--min-score must be from 0 to 1, not {min_score:g}.")
+    found = _watch(Progress(), work, json)
+    if found.status == "finished" and min_score is not None and found.score < min_score - ROUNDING:
+        return _fail_gate(f"That is below --min-score {min_score:g}.")
+    return _exit_status(found)
+
+
+@with_options(without=SEARCH_FLAGS)
+def compare_command(
+    a: Annotated[Path, typer.Argument(metavar="A", help="The program as it is today.")],
+    b: Annotated[Path | None, typer.Argument(metavar="[B]", help="Default: A, on --against-model.")] = None,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help="Exit with status 4 if B is worse.")
+    ] = False,
+    server: Server = None,
+    json: Json = False,
+    **options: Any,
+) -> int:
+    """Say whether B is better than A: two programs, or one on two models."""
+    from optimizer import api
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.home import Home
+
+    def work(show: "Callable[[Event], None]") -> "api.Comparison":
+        if not server:
+            return api.compare(a, b, on_event=show, **options)
+        from optimizer_server.client import compare_remote
+
+        return compare_remote(a, b, Options(**options), server, home=Home(), show=show)
+
+    found = _watch(Progress(), work, json)
+    if fail_if_worse and found.verdict == "worse":
+        return _fail_gate("B is worse, so --fail-if-worse fails.")
+    return _exit_status(found)
+
+
+def _forecast(program: Path, server: str | None, options: dict[str, Any], as_json: bool) -> int:
+    from optimizer import api
+    from optimizer.engine.cli.plan import print_forecast
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.home import Home
+    from optimizer.engine.verdict.splits import Aim
+
+    with Progress() as progress:
+        if server:
+            from optimizer_server.client import dry_run_remote
+
+            forecast = dry_run_remote(program, Options(**options), server, home=Home(), show=progress.show)
+        else:
+            forecast = api.run(program, dry_run=True, on_event=progress.show, **options)
+    print_forecast(forecast, Aim.of(Options(**options)), as_json=as_json)
+    return 0
+
+
+def _watch(progress: "Progress", work: "Callable[[Callable[[Event], None]], S]", as_json: bool) -> S:
+    """Do the work with its progress shown, and print what it found."""
+    from optimizer import api
+    from optimizer.engine.cli.verdict import print_result
+
+    # SIGINT too, because a shell starts a background job with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with progress:
+            found = work(progress.show)
+    except (OptimizerError, KeyboardInterrupt) as error:
+        # Bad input needs its message and nothing else; any other end leaves a best so far.
+        if progress.run_id and not isinstance(error, UsageError):
+            with suppress(OptimizerError, OSError):
+                found_so_far = api.show(progress.run_id)
+                print_result(found_so_far, as_json=as_json, said=found_so_far.notes)
+        raise
+    print_result(found, as_json=as_json, said=progress.said)
+    return found
+
+
+def _exit_status(found: "Summary") -> int:
+    return 0 if found.status == "finished" else 1
+
+
+def _fail_gate(message: str) -> int:
+    from optimizer.engine.cli.terminal import console, styled
+
+    console(stderr=True).print(styled(message, "red"))
+    return GATE_FAILED

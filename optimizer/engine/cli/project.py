@@ -1,0 +1,84 @@
+"""The commands that work on a program's files: `init` and `targets`."""
+
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from optimizer.core.errors import UsageError
+from optimizer.engine.cli.flags import Json, with_options
+
+
+def init_command(
+    folder: Annotated[Path, typer.Argument(help="Where to make the programs folder.")] = Path(),
+) -> None:
+    """Copy the example programs here. In a project, also write an eval file that lists its prompts."""
+    from optimizer.engine.cli.verdict import command
+
+    package = Path(__file__).resolve().parents[2]
+    # A wheel carries the examples inside the package; a checkout has them beside it.
+    examples = next(each for each in (package / "examples", package.parent / "programs") if each.is_dir())
+    files = [each for each in examples.rglob("*") if each.is_file() and "__pycache__" not in each.parts]
+    copies = {folder / "programs" / each.relative_to(examples): each for each in sorted(files)}
+    for copy, original in copies.items():
+        if copy.exists() and copy.read_bytes() != original.read_bytes():
+            raise UsageError(
+                f"{copy} exists and differs, so nothing was copied. Try: optimize init NEW_FOLDER"
+            )
+    for copy, original in copies.items():
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(original, copy)
+    print(f"The examples are in {folder / 'programs'}. Try one:")
+    print(f"  {command()} run {folder / 'programs/median.py'}")
+    _write_starter(folder, copies)
+
+
+def _write_starter(folder: Path, examples: Collection[Path]) -> None:
+    from optimizer.engine.cli.verdict import command
+    from optimizer.engine.program.targets.starter import starter
+
+    found = starter(folder.resolve(), {copy.resolve() for copy in examples})
+    if found is None:
+        return
+    path = folder / found.path
+    if path.exists():
+        return print(f"\n{path} exists already, and was left as it is.")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(found.text, "utf-8")
+    marks = f"marks {found.marked} of this project's texts" if found.marked else "marks no prompt yet"
+    print(f"\n{path} {marks}. Fill in its steps, then:")
+    print(f"  {command()} eval {path}\n  {command()} run {path}")
+
+
+@with_options(only=["root"])
+def targets_command(
+    program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file.")],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """List what a program marks with optimize(...)."""
+    from optimizer.engine.cli.terminal import brief, console, styled
+    from optimizer.engine.journal.store import encode
+    from optimizer.engine.program.targets import read_program
+
+    targets = read_program(program, flags["root"]).targets
+    if not targets:
+        raise UsageError(
+            f'{program} has no target. Mark a prompt: prompt = optimize("..."), or optimize(File("a.md")).'
+        )
+    if json:
+        return print(encode({"targets": targets}))
+    for target in targets:
+        kind: str = target.kind
+        if target.kind in ("int", "float"):
+            kind += f" from {target.low:g} to {target.high:g}"
+        elif target.choices:
+            kind += f" of {brief(target.choices)}"
+        if target.keep:
+            kind += f", {len(target.keep)} kept"
+        place = f"{os.path.normpath(program.parent / target.file)}:{target.line}"
+        console().print(styled(f"{place}  {target.name}  ({kind})  {brief(target.value)}"))

@@ -1,0 +1,245 @@
+"""Anthropic's Messages API, as the `anthropic` SDK speaks it."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+from optimizer.core.chunks import Json
+from optimizer.core.faults import CONTENT_FILTER, Fault
+from optimizer.engine.gateway.formats import base
+from optimizer.engine.models import Profile
+from optimizer.engine.models.chat import PROBE
+from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.prices import count
+
+_PASSED_HEADERS = ("anthropic-beta", "anthropic-version")
+_RUN_BY_THE_PROGRAM = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_")
+_KEPT_BY_THE_PROVIDER = ("mcp_servers", "container", "thread", "fallbacks", "compaction")
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": CONTENT_FILTER,
+}
+_STOP_REASONS = {"length": "max_tokens", CONTENT_FILTER: "refusal"}
+
+
+class Messages(base.Request):
+    api = "Anthropic API"
+
+    def __init__(self, body: Json, headers: Mapping[str, str]) -> None:
+        super().__init__(body)
+        self.streamed = bool(body.get("stream"))
+        self.limit = body.get("max_tokens")
+        self._headers = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
+
+    def goes_unchanged_to(self, model: Profile) -> bool:
+        return model.name.startswith("anthropic/")
+
+    def unbounded(self) -> list[str]:
+        kinds = [tool.get("type") or "custom" for tool in self.body.get("tools") or ()]
+        hosted = [f'the tool "{kind}"' for kind in kinds if not kind.startswith(_RUN_BY_THE_PROGRAM)]
+        return hosted + [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)]
+
+    def other_models(self) -> list[str]:
+        fallbacks = self.body.get("fallbacks") or []
+        if isinstance(fallbacks, str):  # The provider would choose.
+            return [fallbacks]
+        return [entry["model"] for entry in (*fallbacks, *(self.body.get("tools") or ())) if "model" in entry]
+
+    def forward(self, model: str, limit: int | None) -> Forward:
+        body = {**self.body, "model": model, **({"max_tokens": limit} if limit else {})}
+        return Forward("/v1/messages", body, _completion, {**PROBE, "model": model}, True, self._headers)
+
+    def counting(self, model: str) -> Forward:
+        """The request for the count of its input tokens, which is free."""
+        body = {**self.body, "model": model}
+        smallest = {"model": model, "messages": PROBE["messages"]}
+        return Forward("/v1/messages/count_tokens", body, base.no_completion, smallest, True, self._headers)
+
+    def count_reply(self, tokens: int) -> Json:
+        return {"input_tokens": tokens}
+
+    def reply_from(self, completion: Json, id: str) -> Json:
+        choice, usage = completion["choices"][0], completion["usage"]
+        message = choice["message"]
+        calls = message.get("tool_calls") or ()
+        text = base.text_of(message)
+        blocks = [base.text_part(text)] if text or not calls else []
+        for place, call in enumerate(calls):
+            made = {"name": call["function"]["name"], "input": base.arguments_of(call)}
+            blocks.append({"type": "tool_use", "id": call.get("id") or f"toolu_{id}_{place}", **made})
+        usual = "tool_use" if calls else "end_turn"
+        return {
+            "id": f"msg_{id}",
+            "type": "message",
+            "role": "assistant",
+            "model": completion.get("model"),
+            "content": blocks,
+            "stop_reason": _STOP_REASONS.get(choice.get("finish_reason"), usual),
+            "stop_sequence": None,
+            "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
+        }
+
+    def stream_of(self, events: list[Json]) -> Iterable[Json]:
+        return _split(events[0]) if events[0]["type"] == "message" else events
+
+    def _as_chat(self) -> Json:
+        body = self.body
+        system = [{"role": "system", "content": self._content(body["system"])}] if body.get("system") else []
+        output = body.get("output_config") or {}
+        wanted = output.get("format") or body.get("output_format")
+        self.lost += [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if body.get(key)]
+        chat = {
+            "model": body.get("model"),
+            "messages": system + [message for turn in body["messages"] for message in self._messages(turn)],
+            "max_tokens": body.get("max_tokens"),
+            "temperature": body.get("temperature"),
+            "top_p": body.get("top_p"),
+            "stop": body.get("stop_sequences"),
+            "response_format": wanted and base.schema_format(wanted["schema"]),
+            "reasoning_effort": _effort(body.get("thinking") or {}, output),
+        }
+        return base.without_nones(chat | self._tools())
+
+    def _tools(self) -> Json:
+        tools = []
+        for tool in self.body.get("tools") or ():
+            if "input_schema" in tool:
+                tools.append(base.function_tool(tool["name"], tool.get("description"), tool["input_schema"]))
+            else:
+                self.lost.append(f'a tool of type "{tool.get("type")}"')
+        if not tools:
+            return {}
+        choice = self.body.get("tool_choice") or {"type": None}
+        named = {"type": "function", "function": {"name": choice.get("name")}}
+        return {
+            "tools": tools,
+            "tool_choice": {"any": "required", "tool": named}.get(choice["type"], choice["type"]),
+            "parallel_tool_calls": False if choice.get("disable_parallel_tool_use") else None,
+        }
+
+    def _messages(self, turn: Json) -> list[Json]:
+        blocks = [base.text_part(turn["content"])] if isinstance(turn["content"], str) else turn["content"]
+        said = [block for block in blocks if block["type"] not in ("tool_use", "tool_result")]
+        if turn["role"] == "assistant":
+            text = base.text_of({"content": self._content(said)})
+            return [base.assistant_message(text, _calls(blocks))]
+        messages = []
+        for result in (block for block in blocks if block["type"] == "tool_result"):
+            inner = result.get("content") or ""
+            if isinstance(inner, list):  # Only a user's message can hold an image.
+                said += [block for block in inner if block["type"] == "image"]
+                inner = [block for block in inner if block["type"] != "image"]
+            content = self._content(inner)
+            messages.append({"role": "tool", "tool_call_id": result["tool_use_id"], "content": content})
+        if said or not messages:
+            messages.append({"role": turn["role"], "content": self._content(said)})
+        return messages
+
+    def _content(self, blocks: Any) -> Any:
+        if isinstance(blocks, str):
+            return blocks
+        parts = []
+        for block in blocks:
+            source = block.get("source") if isinstance(block.get("source"), dict) else {}
+            match block["type"], source.get("type"):
+                case "text", _:
+                    parts.append(base.text_part(block["text"]))
+                case "document", "text":
+                    parts.append(base.text_part(source["data"]))
+                case "image", "base64":
+                    parts.append(base.image_part(f"data:{source['media_type']};base64,{source['data']}"))
+                case "image", "url":
+                    parts.append(base.image_part(source["url"]))
+                case "thinking" | "redacted_thinking", _:
+                    pass
+                case kind, _:
+                    self.lost.append(f'content of type "{kind}"')
+                    parts.append(base.text_part(f"[{kind}]"))
+        return base.plain_content(parts)
+
+
+def _effort(thinking: Json, output: Json) -> str | None:
+    match thinking.get("type"):
+        case "enabled":
+            return base.effort_for(thinking["budget_tokens"])
+        case "adaptive":
+            return output.get("effort") if output.get("effort") in ("low", "medium") else "high"
+    return "none" if thinking else None
+
+
+def _calls(blocks: list[Json]) -> list[Json]:
+    made = [block for block in blocks if block["type"] == "tool_use"]
+    return [base.tool_call(block["id"], block["name"], block["input"]) for block in made]
+
+
+def _completion(events: list[Json]) -> Json:
+    reply = events[0] if events[0]["type"] == "message" else _join(events)
+    blocks = reply["content"]
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    thought = "".join(block["thinking"] for block in blocks if block["type"] == "thinking")
+    choice = {
+        "message": base.assistant_message(text, _calls(blocks), thought),
+        "finish_reason": _FINISH_REASONS.get(reply.get("stop_reason") or "", "stop"),
+    }
+    return {"choices": [choice], "usage": _usage(reply.get("usage") or {})}
+
+
+def _usage(usage: Json) -> Json:
+    """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
+    cached = count(usage.get("cache_read_input_tokens"))
+    stored = count(usage.get("cache_creation_input_tokens"))
+    return {
+        "prompt_tokens": count(usage.get("input_tokens")) + cached + stored,
+        "completion_tokens": usage.get("output_tokens"),
+        "prompt_tokens_details": {
+            "cached_tokens": cached,
+            "cache_write_tokens": stored,
+            "cache_write_1h_tokens": (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        },
+        "web_searches": (usage.get("server_tool_use") or {}).get("web_search_requests"),
+        "speed": usage.get("speed"),
+    }
+
+
+def _join(events: list[Json]) -> Json:
+    if not any(event["type"] == "message_stop" for event in events):
+        raise Fault(0, "the stream ended before the reply did")
+    reply: Json = {}
+    blocks: dict[int, Json] = {}
+    for event in deepcopy(events):
+        if event["type"] == "message_start":
+            reply = event["message"]
+        elif event["type"] == "content_block_start":
+            blocks[event["index"]] = event["content_block"]
+        elif event["type"] == "content_block_delta":
+            block = blocks[event["index"]]
+            for field in {"text", "thinking", "partial_json"} & event["delta"].keys():
+                block[field] = block.get(field, "") + event["delta"][field]
+        elif event["type"] == "message_delta":
+            reply |= event["delta"]
+            reply["usage"] |= base.without_nones(event.get("usage") or {})
+    for block in blocks.values():
+        if arguments := block.get("partial_json"):
+            block["input"] = base.arguments_of({"function": {"arguments": arguments}})
+    return {**reply, "content": list(blocks.values())}
+
+
+def _split(reply: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": {**reply, "content": [], "stop_reason": None}}
+    for index, block in enumerate(reply["content"]):
+        start, delta = block, None
+        if block["type"] == "text":
+            start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+        elif block["type"] == "tool_use":
+            start = {**block, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        if delta:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    ending = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_delta", "delta": ending, "usage": reply["usage"]}
+    yield {"type": "message_stop"}

@@ -1,0 +1,224 @@
+"""The journal: an append-only SQLite file in each run's folder."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+from pydantic import TypeAdapter
+
+from optimizer.core.errors import OptimizerError, Outage, UsageError
+from optimizer.engine.journal import pieces
+from optimizer.engine.journal.events import KINDS, Event, RolledOut
+from optimizer.engine.journal.pieces import encode
+
+__all__ = ["FORMAT", "Damaged", "Entry", "Journal", "address", "decode", "encode"]
+
+FORMAT = 3
+"""Of new journals. An older one is read and continued as it is."""
+FIRST_WITH_PIECES = 3
+CACHE_KIB = 256
+"""The system caches the file anyway, and a server has a connection for each client that follows a job."""
+E = TypeVar("E", bound=Event)
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS events (
+    seq INTEGER PRIMARY KEY, time REAL NOT NULL, tag TEXT NOT NULL, key TEXT, data TEXT NOT NULL);
+CREATE UNIQUE INDEX IF NOT EXISTS by_key ON events (tag, key);
+CREATE INDEX IF NOT EXISTS by_tag ON events (tag, seq);
+{pieces.SCHEMA}
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    seq: int
+    time: float
+    event: Event
+
+
+class Damaged(OptimizerError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"The journal in {folder} is damaged: {cause}. Restore journal.db from a backup, or delete the "
+            f"run: optimize rm {folder.name}"
+        )
+
+
+@cache
+def _adapter(tag: str) -> TypeAdapter[Any]:
+    return TypeAdapter(KINDS[tag])
+
+
+def decode(tag: str, data: str) -> Event:
+    return cast(Event, _adapter(tag).validate_python(json.loads(data)))
+
+
+class Journal:
+    """One run's events. Threads may share it, and other processes may read while one writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.listeners: list[Callable[[Event], None]] = []
+        """Called with each event after it is stored, on the thread that appended it."""
+        self._lock = threading.RLock()
+        file = folder / "journal.db"
+        is_new = not file.exists()
+        with self._explained():
+            self._db = sqlite3.connect(
+                address(file), uri=True, timeout=60, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self.format = self._prepare(is_new)
+        except OptimizerError:
+            self._db.close()
+            raise
+        self._packed = self.format >= FIRST_WITH_PIECES
+
+    def _prepare(self, is_new: bool) -> int:
+        with self._connection() as db:
+            if is_new:
+                db.execute("PRAGMA journal_mode = WAL")
+                db.executescript(_SCHEMA)
+            version = int(db.execute("PRAGMA user_version").fetchone()[0])
+            if version > FORMAT:
+                raise UsageError(
+                    f"{self.folder} has journal format {version}, and this release reads up to {FORMAT}. "
+                    "Upgrade to open it."
+                )
+            if version < 1:
+                raise Damaged(self.folder, "it is empty")
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
+        return version
+
+    def append(self, event: Event) -> bool:
+        """Store an event. False if one of its kind and key is there already, as on a replay."""
+        with self._explained(), self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            data = encode(pieces.pack(db, event) if self._packed else event)
+            sql = "INSERT OR IGNORE INTO events (time, tag, key, data) VALUES (?, ?, ?, ?)"
+            stored = db.execute(sql, (time.time(), event.tag, event.key, data)).rowcount == 1
+        if stored:
+            for listener in self.listeners:
+                listener(event)
+        return stored
+
+    def get(self, kind: type[E], key: str = "") -> E | None:
+        return self._one(kind, "AND key = ?", key)
+
+    def last(self, kind: type[E]) -> E | None:
+        return self._one(kind, "ORDER BY seq DESC LIMIT 1")
+
+    def all(self, kind: type[E], *, steps: bool = True) -> Iterator[E]:
+        return (cast(E, entry.event) for entry in self.entries(kinds=(kind,), steps=steps))
+
+    def count(self, kind: type[Event]) -> int:
+        return int(self._rows("SELECT count(*) FROM events WHERE tag = ?", kind.tag)[0][0])
+
+    def last_seq(self, kind: type[Event] | None = None) -> int:
+        if kind is None:
+            return int(self._rows("SELECT max(seq) FROM events")[0][0] or 0)
+        return int(self._rows("SELECT max(seq) FROM events WHERE tag = ?", kind.tag)[0][0] or 0)
+
+    def time_before(self, seq: int | None = None) -> float:
+        """When the last event before `seq` was stored; by default, the last of all."""
+        sql = "SELECT time FROM events WHERE seq < ? ORDER BY seq DESC LIMIT 1"
+        return float(self._rows(sql, seq or 2**62)[0][0])
+
+    def entries(
+        self, after: int = 0, kinds: tuple[type[Event], ...] = (), *, steps: bool = True
+    ) -> Iterator[Entry]:
+        """Events past `seq` = `after`. Default: every kind that has been imported.
+
+        Rollouts come much faster without their `steps`.
+        """
+        unpack = pieces.Unpacker(self._db)
+        for seq, at, tag in self.headings(after, kinds):
+            data = self._rows("SELECT data FROM events WHERE seq = ?", seq)[0][0]
+            yield Entry(seq, at, self._decode(tag, data, unpack, steps))
+
+    def headings(
+        self, after: int = 0, kinds: tuple[type[Event], ...] = ()
+    ) -> Iterator[tuple[int, float, str]]:
+        """The `seq`, time and tag of each of those entries, read a page at a time."""
+        tags = [kind.tag for kind in kinds] or list(KINDS)
+        sql = (
+            "SELECT seq, time, tag FROM events "
+            f"WHERE seq > ? AND {'+' if len(tags) > 1 else ''}tag IN ({','.join('?' * len(tags))}) "
+            "ORDER BY seq LIMIT 200"
+        )
+        while rows := self._rows(sql, after, *tags):
+            yield from rows
+            after = rows[-1][0]
+
+    def text(self, seq: int) -> Iterator[bytes]:
+        """An event as JSON, in parts, so that a large one is never in memory whole."""
+        return pieces.text(self._connection, "events", seq, packed=self._packed)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _one(self, kind: type[E], clause: str, *arguments: str) -> E | None:
+        rows = self._rows(f"SELECT data FROM events WHERE tag = ? {clause}", kind.tag, *arguments)
+        return cast(E, self._decode(kind.tag, rows[0][0], pieces.Unpacker(self._db))) if rows else None
+
+    def _decode(self, tag: str, data: str, unpack: pieces.Unpacker, steps: bool = True) -> Event:
+        try:
+            fields = json.loads(data)
+            if tag == RolledOut.tag and not steps:
+                fields["outcome"]["steps"] = ()
+            if self._packed and '{"$' in data:
+                with self._explained():
+                    fields = unpack(fields)
+            return cast(Event, _adapter(tag).validate_python(fields))
+        except (ValueError, LookupError, TypeError) as error:
+            raise Damaged(self.folder, f'a "{tag}" event cannot be read') from error
+
+    def _rows(self, sql: str, *arguments: object) -> list[Any]:
+        with self._explained():
+            return self._db.execute(sql, arguments).fetchall()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._explained():
+            yield self._db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.DatabaseError as error:
+            # A plain SQLITE_ERROR is a missing table or row.
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR:
+                raise Damaged(self.folder, str(error)[:100]) from error
+            raise Outage(
+                f"Cannot use the journal in {self.folder}: {error}. If the disk is full, free some space."
+            ) from error
+
+
+def address(file: Path) -> str:
+    """A database's URI. To read one, SQLite makes two files beside it, unless it is told not to."""
+    uri = file.absolute().as_uri()
+    if os.access(file.parent, os.W_OK):
+        return uri
+    return f"{uri}?mode=ro" if Path(f"{file}-wal").exists() else f"{uri}?immutable=1"

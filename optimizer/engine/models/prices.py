@@ -1,0 +1,120 @@
+"""What calls cost: from `--price`, or else from the `genai-prices` list, which is read offline."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from optimizer.core.chunks import Json
+from optimizer.core.errors import UsageError
+from optimizer.engine.models.names import Provider
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo as Listed
+
+_MILLION = 1e6
+_SAMPLE = 1000
+"""Tokens by which a rate is read from the list: too few to reach a long prompt's dearer tier."""
+_TIERS = ("service_tier", "speed")
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    listed: "Listed | None" = field(default=None, compare=False, repr=False)
+    """The list's entry, which also has rates for cached input, long prompts and faster service."""
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return (self.input * input_tokens + self.output * output_tokens) / _MILLION
+
+    def of(self, usage: Json) -> float:
+        """The cost of a completion's usage."""
+        read, written = usage["prompt_tokens"], usage["completion_tokens"]
+        if self.listed is None:
+            return self.cost(read, written)
+        details = usage.get("prompt_tokens_details") or {}
+        cached = min(count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")), read)
+        stored = min(count(details.get("cache_write_tokens")), read - cached)
+        counts = {
+            "input_tokens": read,
+            "output_tokens": written,
+            "cache_read_tokens": cached,
+            "cache_write_tokens": stored,
+            "cache_write_1h_tokens": min(count(details.get("cache_write_1h_tokens")), stored),
+            "input_audio_tokens": 0 if cached or stored else min(count(details.get("audio_tokens")), read),
+            "web_searches": count(usage.get("web_searches")),
+        }
+        return float(_calculate(self.listed, usage, counts)["total_price"])
+
+    def at_most(self, input_tokens: int, request: Json) -> "Price":
+        """The dearest rates at which a request of that size could be billed."""
+        if self.listed is None:
+            return self
+        counts = {"input_tokens": input_tokens, "output_tokens": _SAMPLE}
+        stored = {"cache_write_tokens": input_tokens}
+        if '"ttl": "1h"' in json.dumps(request):
+            stored["cache_write_1h_tokens"] = input_tokens
+        bills = [_calculate(self.listed, request, counts | more) for more in ({}, stored)]
+        reading = max(bill["input_price"] for bill in bills)
+        writing = bills[0]["output_price"]
+        return Price(float(reading) / input_tokens * _MILLION, float(writing) / _SAMPLE * _MILLION)
+
+
+def _calculate(model: "Listed", tiers: Json, counts: dict[str, int]) -> Any:
+    from genai_prices import Usage
+
+    context = {name: tiers[name] for name in _TIERS if isinstance(tiers.get(name), str)}
+    return model.get_prices(datetime.now(UTC), context).calc_price(Usage(**counts))
+
+
+def listed(model: str, provider: Provider) -> "Listed | None":
+    """The list's entry at the provider whose address is in use, or else at the preset's."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    prices = get_snapshot()
+    try:
+        seller = prices.find_provider(None, None, provider.base_url)
+    except LookupError:
+        seller = None
+    with suppress(LookupError):
+        return prices.find_provider_model(model, seller, provider.prefix, None)[1]
+    return None
+
+
+def list_price(model: str, provider: Provider) -> Price | None:
+    entry = listed(model, provider)
+    if entry is None:
+        return None
+    bill = _calculate(entry, {}, {"input_tokens": _SAMPLE, "output_tokens": _SAMPLE})
+    if not bill["input_price"] and not model.endswith(":free"):
+        return None  # It is sold by the request, the page or the second.
+    scale = int(_MILLION) // _SAMPLE
+    return Price(float(bill["input_price"] * scale), float(bill["output_price"] * scale), entry)
+
+
+def parse_prices(text: str | None) -> dict[str, Price]:
+    """Each named model's price; the price given without a name is under ""."""
+    prices = {}
+    for entry in filter(str.strip, (text or "").split(";")):
+        name, _, pair = entry.rpartition("=")
+        try:
+            numbers = [float(number.strip().removeprefix("$")) for number in pair.split(",")]
+        except ValueError:
+            numbers = []
+        if len(numbers) != 2 or not all(0 <= number < math.inf for number in numbers):
+            raise UsageError(
+                f'--price: "{entry.strip()}" is not a price. Give dollars per million input and output '
+                "tokens, as 0.15,0.60 or as MODEL=0.15,0.60;MODEL=2.5,10."
+            )
+        prices[name.strip()] = Price(numbers[0], numbers[1])
+    return prices
+
+
+def count(value: Any) -> int:
+    """A count of tokens as an endpoint gave it, or 0 for anything that is not one."""
+    return int(value) if isinstance(value, int | float) and 0 < value < math.inf else 0

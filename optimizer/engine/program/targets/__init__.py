@@ -1,0 +1,8 @@
+"""Finds a program's targets by reading its source, and writes candidates back as patched source."""
+
+from optimizer.engine.program.targets.program import read_program
+from optimizer.engine.program.targets.shipping import apply
+from optimizer.engine.program.targets.source import Source, unreferenced
+from optimizer.engine.program.targets.traces import unsent, used
+
+__all__ = ["Source", "apply", "read_program", "unreferenced", "unsent", "used"]

@@ -1,0 +1,89 @@
+"""Writes a winner into the user's own files."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from optimizer.core.errors import OptimizerError, UsageError
+from optimizer.core.values import Values
+from optimizer.engine.program.targets.program import read_program
+from optimizer.engine.program.targets.source import Source, same
+
+
+def apply(
+    path: Path,
+    baseline: Values,
+    values: Values,
+    root: Path | None = None,
+    import_roots: Sequence[str] | None = None,
+) -> list[Path]:
+    """Rewrite the targets whose `values` differ from `baseline`, and return the files that changed.
+
+    The program is read afresh, so edits elsewhere in it are kept. A target that has its new value already
+    is left alone: an empty list means that there was nothing to do.
+    """
+    source = read_program(path, root, import_roots)
+    targets = {target.name: target for target in source.targets}
+    changes = {}
+    for name, value in values.items():
+        if name in baseline and same(value, baseline[name]):
+            continue
+        if (target := targets.get(name)) is None:
+            raise UsageError(
+                f'{path}: the target "{name}" is no longer there, so nothing was written. '
+                "Put it back, or start a new run."
+            )
+        if same(target.value, value) or same(target.value, source.sites[name].stored(value)):
+            continue
+        if not same(target.value, baseline.get(name)):
+            raise UsageError(
+                f'{source.file_of(target)}, line {target.line}: "{name}" was edited after the run began, '
+                "so nothing was written. Undo that edit, or start a new run."
+            )
+        changes[name] = value
+    patch = source.patch(changes)
+    _write(source, patch)
+    return [source.root / file for file in patch]
+
+
+def _write(source: Source, patch: dict[str, bytes]) -> None:
+    """All or nothing. Old and new are both on disk before the first rename, so undoing needs no space."""
+    real = {file: (source.root / file).resolve() for file in patch}
+    undo: list[tuple[Path, Path]] = []
+    with contextlib.ExitStack() as stack:
+        try:
+            staged = {
+                file: (_beside(real[file], new, stack), _beside(real[file], source.files[file], stack))
+                for file, new in patch.items()
+            }
+            for file in patch:
+                if real[file].read_bytes() != source.files[file]:
+                    raise UsageError(f"{file} changed just now, so nothing was written. Try again.")
+            for file, (new_copy, old_copy) in staged.items():
+                os.replace(new_copy, real[file])
+                undo.append((old_copy, real[file]))
+        except BaseException as error:
+            for old_copy, path in undo:
+                os.replace(old_copy, path)
+            if isinstance(error, OSError):
+                raise OptimizerError(
+                    f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). "
+                    "Nothing was changed."
+                ) from None
+            raise
+
+
+def _beside(path: Path, data: bytes, stack: contextlib.ExitStack) -> Path:
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".optimize-", suffix=".tmp")
+    stack.callback(Path(name).unlink, missing_ok=True)
+    with open(handle, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(handle)
+    with contextlib.suppress(PermissionError):  # Only root can keep another user's ownership.
+        os.chown(name, path.stat().st_uid, path.stat().st_gid)
+    shutil.copymode(path, name)
+    return Path(name)

@@ -1,0 +1,111 @@
+"""A program as read, and its candidates as patched copies."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Access, Target, Values
+from optimizer.engine.program.targets.diffs import file_diff
+from optimizer.engine.program.targets.python.sites import Edit, Place
+
+
+@dataclass(frozen=True)
+class DspyModule:
+    """A marked DSPy module: `expression` gives it or its class, in `module` ("" for the program itself)."""
+
+    name: str
+    module: str
+    expression: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    """The project's root. Every other path here is relative to it, except a target's `file`."""
+    entry: str
+    files: Mapping[str, bytes]
+    """The program, its local imports and its file targets."""
+    targets: tuple[Target, ...]
+    access: Access
+    imports: frozenset[str]
+    """The third-party packages that those files import."""
+    has_main: bool
+    dspy_modules: tuple[DspyModule, ...] = ()
+    sites: Mapping[str, Place] = field(default_factory=dict, repr=False)
+    unread: frozenset[str] = frozenset()
+    import_roots: tuple[str, ...] = (".",)
+    """The folders in which local imports are looked for, in the order of `sys.path`."""
+    local_names: frozenset[str] = frozenset()
+    """The top-level names of the program and its local imports."""
+    packages: tuple[str, ...] = ()
+    """The folders of the local packages. They may hold data and modules that `files` lacks."""
+    file_targets: frozenset[str] = frozenset()
+    """The files that `File(...)` names."""
+
+    @property
+    def program(self) -> Path:
+        return self.root / self.entry
+
+    @property
+    def folder(self) -> Path:
+        """The program's own folder, from which its tasks, its `Access` and its targets name files."""
+        return self.program.parent
+
+    @property
+    def modules(self) -> dict[str, bytes]:
+        """Those of `files` that are Python."""
+        return {
+            file: data
+            for file, data in self.files.items()
+            if file.endswith(".py") or file not in self.file_targets
+        }
+
+    @property
+    def has_dspy(self) -> bool:
+        return bool(self.dspy_modules)
+
+    @property
+    def baseline(self) -> Values:
+        return {target.name: target.value for target in self.targets}
+
+    def file_of(self, target: Target) -> str:
+        """Which of `files` holds the target."""
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.entry), target.file))
+
+    def patch(self, values: Values) -> dict[str, bytes]:
+        """The files that change when targets take these values. Other targets stay as they are."""
+        if unknown := values.keys() - self.sites.keys():
+            raise UsageError(f'{self.entry} has no target "{min(unknown)}". It has: {", ".join(self.sites)}.')
+        edits: dict[str, set[Edit]] = defaultdict(set)
+        for target in self.targets:
+            if not same(value := values.get(target.name, target.value), target.value):
+                edits[self.file_of(target)].update(self.sites[target.name].edits(value))
+        patched = {}
+        for file, changes in edits.items():
+            data = self.files[file]
+            for start, end, new in sorted(changes, reverse=True):
+                data = data[:start] + new + data[end:]
+            if data != self.files[file]:
+                patched[file] = data
+        return patched
+
+    def diff(self, values: Values, prefix: str = "") -> str:
+        """The change as a patch for `git apply`. `prefix` leads from where it is applied to `root`."""
+        folder = f"{prefix.rstrip('/')}/" if prefix not in ("", ".") else ""
+        return "".join(
+            file_diff(folder + file, self.files[file], new) for file, new in self.patch(values).items()
+        )
+
+
+def same(one: object, other: object) -> bool:
+    """Equality, except that True is not 1."""
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
+def unreferenced(source: Source) -> list[Target]:
+    """The targets that are assigned to a name that nothing reads."""
+    return [target for target in source.targets if target.name in source.unread]

@@ -1,0 +1,178 @@
+"""Makes a task of a record: a table's row, or a JSON object."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Task
+from optimizer.engine.options import Options
+from optimizer.engine.program.tasks import chats
+from optimizer.engine.program.tasks.paths import ABSENT, Column, as_data, find, named, parse, plain, without
+from optimizer.engine.program.tasks.shapes import Shape, likely, named_shape, usual_shapes
+
+OTHER_FIELDS = ("id", "split", "files", "hidden", "metadata")
+USUAL_RANK = 1
+"""The rank of a header that only has a usual pair. One that names the input ranks higher."""
+MOST_NAMES_SHOWN = 12
+
+
+class Columns:
+    """The first header or record decides the shape of all. `guess` allows shapes that no flag names."""
+
+    def __init__(self, options: Options, *, guess: bool = True) -> None:
+        first, second = options.input_column, options.expected_column
+        if first and second and plain(second) in map(plain, [first, *first.split(",")]):
+            raise UsageError(f'--input-column and --expected-column both name "{second}". Name two columns.')
+        self._options = options
+        self._guess = guess
+        self._group: Column | None = None
+        self._checked: set[tuple[str, ...]] = set()
+        self._is_first = True
+        self.shape: Shape | None = None
+        self.has_chats = False
+
+    def rank(self, row: Iterable[str]) -> int:
+        """How much a row looks like the header. 0 if no input can be found in it."""
+        names = list(row)
+        shape = named_shape(names, self._options)
+        if named("files", names) or any(named(column[0], names) for column in shape.inputs):
+            return USUAL_RANK + len(self._used(shape) & set(map(plain, names)))
+        return USUAL_RANK if self._guess and usual_shapes(names, self._options) else 0
+
+    def match(self, place: str, names: tuple[str, ...], *, need_input: bool = True) -> Shape:
+        """The file's shape, once these names have been checked against it."""
+        if self.shape is None:
+            self.shape = self._choose(place, names, need_input)
+        if names not in self._checked:
+            for wanted in sorted(self._used(self.shape)):
+                twins = [name for name in names if plain(name) == wanted]
+                if twins[1:]:
+                    raise UsageError(
+                        f'{place}: both "{twins[0]}" and "{twins[1]}" match "{wanted}". Rename one.'
+                    )
+            self._checked.add(names)
+        return self.shape
+
+    def missing(self, place: str, part: str, names: Iterable[str], wanted: str | None = None) -> UsageError:
+        found = [name.strip()[:40] for name in names if name.strip()]
+        shown = ", ".join(found[:MOST_NAMES_SHOWN]) + ", ..." * (len(found) > MOST_NAMES_SHOWN)
+        wanted = wanted or getattr(self._options, f"{part}_column") or part
+        advised = likely(part, found)
+        return UsageError(
+            f'{place}: no "{wanted}" column (found: {shown or "none"}). '
+            f"Pass --{part}-column {shlex.quote(advised or 'NAME')}."
+        )
+
+    def task(self, place: str, record: Mapping[str, Any], *, need_input: bool = True) -> Task:
+        shape = self.match(place, tuple(record), need_input=need_input)
+        rest = dict(record)
+        if need_input and self._is_first:
+            self._check_paths(place, shape, rest)
+        self._is_first = False
+        fields: dict[str, Any] = {"group": find(rest, self._group) if self._group else None}
+        if shape.expected:
+            fields["expected"] = find(rest, shape.expected)
+            rest = without(rest, shape.expected)
+        inputs = {".".join(column): find(rest, column) for column in shape.inputs}
+        # Programs could always read an instruction from the metadata.
+        for column in shape.inputs[1:] if shape.kind == "instruction" else shape.inputs:
+            rest = without(rest, column)
+        self._split_chats(place, shape, inputs, fields)
+        fields["input"] = _input(shape, inputs)
+        for field in OTHER_FIELDS:
+            if name := named(field, rest):
+                fields[field] = rest.pop(name)
+        fields = {field: value for field, value in fields.items() if _is_given(value)}
+        if need_input and not fields.keys() & {"input", "files"}:
+            raise UsageError(f"{place}: this task has no input. Give it one, or remove it.")
+        own = fields.pop("metadata", {})
+        if not isinstance(own, dict):
+            own = {"metadata": own}
+        if twice := own.keys() & rest.keys():
+            raise UsageError(f'{place}: "{min(twice)}" is both a column and a key of metadata. Rename one.')
+        return Task(**fields, metadata=own | rest)
+
+    def _check_paths(self, place: str, shape: Shape, record: dict[str, Any]) -> None:
+        """A dotted path that leads nowhere in the first record is taken for a slip."""
+        parts = [("input", column) for column in shape.inputs]
+        for part, column in [*parts, ("expected", shape.expected), ("group", self._group)]:
+            if column and column[1:] and find(record, column) is ABSENT:
+                raise self.missing(place, part, _paths(record), ".".join(column))
+
+    def _choose(self, place: str, names: Sequence[str], need_input: bool) -> Shape:
+        options = self._options
+        usual = usual_shapes(names, options) if self._guess and need_input else []
+        if usual[1:]:
+            inputs = " or ".join(dict.fromkeys(f'"{shape.inputs[0][0]}"' for shape in usual))
+            answers = " or ".join(dict.fromkeys(f'"{".".join(shape.expected or ())}"' for shape in usual))
+            raise UsageError(
+                f"{place}: the input could be {inputs}, and the answer {answers}. "
+                "Pass --input-column and --expected-column."
+            )
+        shape = usual[0] if usual else named_shape(names, options)
+        self._group = parse(options.group_column, names) if options.group_column else None
+        if not need_input:
+            return shape
+        if not usual and (options.input_column or not named("files", names)):
+            for column in shape.inputs or [("input",)]:
+                if not shape.inputs or not named(column[0], names):
+                    raise self.missing(place, "input", names, ".".join(column))
+        if options.expected_column and not (shape.expected and named(shape.expected[0], names)):
+            raise self.missing(place, "expected", names)
+        if self._group and not named(self._group[0], names):
+            raise self.missing(place, "group", names)
+        return shape
+
+    def _used(self, shape: Shape) -> set[str]:
+        columns = [*shape.inputs, shape.expected, self._group]
+        return {*OTHER_FIELDS, *(plain(column[0]) for column in columns if column)}
+
+    def _split_chats(self, place: str, shape: Shape, inputs: dict[str, Any], fields: dict[str, Any]) -> None:
+        """Move the answer out of an input that is a chat log."""
+        for name, value in inputs.items():
+            if not self._guess or plain(name.rpartition(".")[2]) != "messages" or not _is_given(value):
+                continue
+            turns = chats.turns_of(value)
+            if turns is None and shape.kind == "chat":
+                raise UsageError(
+                    f'{place}: "{name}" is not a list of messages, each with a role. '
+                    f"To take it as it is, pass --input-column {shlex.quote(name)}."
+                )
+            if turns is None:
+                continue
+            asked, answer = chats.split(turns)
+            if _is_given(fields.get("expected")):  # The log may be the very thing that is asked about.
+                is_log = chats.ends_in_answer(turns) and answer == fields["expected"]
+            else:
+                is_log = chats.ends_in_answer(turns) or shape.kind == "chat"
+            if is_log:
+                inputs[name] = asked or None
+                fields["expected"] = answer
+                self.has_chats = True
+            elif shape.kind == "chat":
+                inputs[name] = turns
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None and value is not ABSENT
+
+
+def _input(shape: Shape, inputs: dict[str, Any]) -> Any:
+    given = [value for value in inputs.values() if _is_given(value)]
+    if len(inputs) > 1 and all(value == "" for value in given):
+        return None
+    if shape.kind == "instruction":
+        return "\n\n".join(str(value) for value in given if value != "")
+    if len(inputs) > 1:
+        return {name: value if _is_given(value) else None for name, value in inputs.items()}
+    return given[0] if given else None
+
+
+def _paths(record: dict[str, Any]) -> list[str]:
+    """The columns, and the keys of those that hold an object."""
+    paths = []
+    for name, cell in record.items():
+        value = as_data(cell)
+        paths += [f"{name}.{key}" for key in value] if isinstance(value, dict) else [name]
+    return paths

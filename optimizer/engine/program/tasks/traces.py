@@ -1,0 +1,100 @@
+"""Reads the traces of an MLflow experiment, with their expectations."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from optimizer.core.errors import UsageError
+from optimizer.engine.program.tasks.checks import Placed
+from optimizer.engine.program.tasks.columns import Columns
+
+PREFIX = "mlflow:"
+PAGE_SIZE = 200
+STORE = "mlflow.db"
+
+
+def read_traces(name: str, folder: Path, columns: Columns, notices: list[str]) -> Iterator[Placed]:
+    """Oldest first. A trace has the columns `input`, `expected`, `request`, `response` and `expectations`."""
+    if os.environ.get("OPTIMIZE_WITHIN"):
+        raise UsageError("A job cannot read MLflow's traces. Run it locally, or upload a task file.")
+    without_request = 0
+    for trace in _traces(name, _tracking_uri(folder)):
+        record = _record(trace)
+        if record["input"] is None:
+            without_request += 1
+            continue
+        place = f"{PREFIX}{name}, trace {record['id']}"
+        task = columns.task(place, record)
+        # The other columns hold answers, which the program must not see.
+        yield place, replace(task, metadata={})
+    if without_request:
+        notices.append(f'Left out of "{name}": {without_request} traces that recorded no request.')
+
+
+def _tracking_uri(folder: Path) -> str:
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        return uri
+    home = Path(os.environ.get("OPTIMIZE_HOME") or ".optimize")
+    for store in (Path(STORE), folder / STORE, home / STORE):
+        if store.is_file():
+            return f"sqlite:///{store.absolute()}"
+    raise UsageError(f"There is no {STORE} here to read traces from. Set MLFLOW_TRACKING_URI to your store.")
+
+
+def _traces(name: str, uri: str) -> Iterator[Any]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    import mlflow
+    from mlflow.exceptions import MlflowException
+
+    mlflow.set_tracking_uri(uri)  # Spans that are kept as artifacts are fetched through the global setting.
+    try:
+        client = mlflow.MlflowClient(uri)
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            found = ", ".join(each.name for each in client.search_experiments(max_results=12))
+            raise UsageError(
+                f'MLflow has no experiment "{name}" (found: {found}). Check the name and MLFLOW_TRACKING_URI.'
+            )
+        token = None
+        while True:
+            page = client.search_traces(
+                locations=[experiment.experiment_id],
+                order_by=["timestamp_ms ASC"],
+                max_results=PAGE_SIZE,
+                page_token=token,
+            )
+            yield from page
+            if not (token := page.token):
+                return
+    except MlflowException as error:
+        raise UsageError(
+            f"MLflow's traces cannot be read: {error.message} Check MLFLOW_TRACKING_URI."
+        ) from None
+
+
+def _record(trace: Any) -> dict[str, Any]:
+    root = next((span for span in trace.data.spans if span.parent_id is None), None)
+    request = root.inputs if root else None
+    expectations = {each.name: each.value for each in trace.search_assessments(type="expectation")}
+    return {
+        "id": trace.info.trace_id,
+        "input": _chief(request, "messages"),
+        "expected": _chief(expectations, "expected_response"),
+        "request": request,
+        "response": root.outputs if root else None,
+        "expectations": expectations,
+        "tags": dict(trace.info.tags),
+        "session": trace.info.trace_metadata.get("mlflow.trace.session"),
+    }
+
+
+def _chief(values: Any, usual: str) -> Any:
+    """A dict's only value, or the usual one among several."""
+    if not isinstance(values, dict):
+        return values
+    if len(values) == 1:
+        return next(iter(values.values()))
+    return values.get(usual, values or None)

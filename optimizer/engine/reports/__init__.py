@@ -1,0 +1,27 @@
+"""What a run found, read from its journal: as data, and as a page."""
+
+from typing import TYPE_CHECKING
+
+from optimizer.engine.journal.events import Compared, Concluded
+from optimizer.engine.reports.summary import result
+
+if TYPE_CHECKING:
+    from optimizer.engine.journal.store import Journal
+
+__all__ = ["html", "result", "verdict"]
+
+
+def html(journal: "Journal", patch_command: str = "") -> str:
+    """One self-contained page about an optimization, a comparison or an evaluation, finished or not.
+
+    `patch_command` takes the place of `optimize apply`, for a reader who does not have the run.
+    """
+    from optimizer.engine.reports.page import render  # Jinja is too slow to load for every command.
+
+    return render(journal, patch_command)
+
+
+def verdict(journal: "Journal") -> str | None:
+    """A finished run's verdict, for a list: it reads no rollout."""
+    ending = journal.last(Concluded) or journal.last(Compared)
+    return ending.result.verdict if ending else None

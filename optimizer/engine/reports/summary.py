@@ -1,0 +1,211 @@
+"""A run's result, read from its journal, whether or not the run has finished."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Status, Usage
+from optimizer.engine.journal.events import (
+    Compared,
+    Comparison,
+    Concluded,
+    Contender,
+    Decided,
+    Faults,
+    Noted,
+    Planned,
+    Proposed,
+    Reflected,
+    Result,
+    Resumed,
+    RolledOut,
+    RunUsage,
+    Side,
+    Spent,
+    StatusChanged,
+    Validated,
+)
+from optimizer.engine.journal.home import started, status
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.reports.faults import cause_of, commonest, is_reference, is_ungraded
+
+SPLITS = "shape"
+EVALUATED = "evaluated"
+"""The names under which a journal keeps the splits, and the end of an evaluation."""
+
+_NO_WINNER = {
+    "agent": "ran an agent, so it has no winner. See: optimize logs",
+    "evaluation": "is an evaluation, so it has no winner. See: optimize show",
+    "comparison": "is a comparison, so it has no winner to apply. See: optimize show",
+}
+
+
+@dataclass(frozen=True)
+class Scored:
+    id: str
+    input: Any
+    expected: Any
+    output: Any
+    score: float | None
+    """None where a judge gave none."""
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `eval --json` prints. With repeats, a task has an entry for each."""
+
+    score: float | Any
+    """The mean of the scores. None only while an unfinished evaluation has none."""
+    tasks: list[Scored]
+    usage: RunUsage
+    run_id: str = ""
+    status: Status = "finished"
+    faults: int = 0
+    commonest_fault: str | None = None
+    metric_errors: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    kind: Literal["evaluation"] = "evaluation"
+
+
+Summary = Result | Evaluation | Comparison
+
+
+def summarize(journal: Journal) -> Summary:
+    kind = started(journal).kind
+    if kind == "evaluation":
+        return evaluation(journal)
+    return comparison(journal) if kind == "comparison" else result(journal)
+
+
+def result(journal: Journal) -> Result:
+    """The verdict of the last final test, or the best so far if the search has gone on since."""
+    start = started(journal)
+    if start.kind != "optimization":
+        raise UsageError(f"Run {start.run_id} {_NO_WINNER[start.kind]} {start.run_id}")
+    if is_concluded(journal) and (concluded := journal.last(Concluded)):
+        return concluded.result
+    return replace(so_far(journal), status=status(journal), notes=_notes_and_end(journal))
+
+
+def evaluation(journal: Journal) -> Evaluation:
+    splits = journal.get(Decided, SPLITS)
+    order = {task: at for at, task in enumerate(splits.value["test"] if splits else ())}
+    scored, causes = {}, []
+    for record in journal.all(RolledOut):
+        outcome = record.outcome
+        score = None if is_ungraded(record) else outcome.score
+        entry = Scored(record.task, record.input, record.expected, outcome.output, score, outcome.feedback)
+        scored[order[record.task], record.occurrence] = entry
+        if cause := cause_of(outcome):
+            causes.append(cause)
+    scores = [entry.score for entry in scored.values() if entry.score is not None]
+    used, errors = spending(journal)
+    finished = is_concluded(journal)
+    remarks = notes(journal) if finished else _notes_and_end(journal)
+    if ungraded := len(scored) - len(scores):
+        remarks += (f"The judge gave {ungraded} of {len(scored)} rollouts no score. They are left out.",)
+    return Evaluation(
+        score=fmean(scores) if scores else None,
+        tasks=[scored[place] for place in sorted(scored)],
+        usage=used,
+        run_id=started(journal).run_id,
+        status="finished" if finished else status(journal),
+        faults=len(causes),
+        commonest_fault=commonest(causes),
+        metric_errors=errors,
+        notes=remarks,
+    )
+
+
+def comparison(journal: Journal) -> Comparison:
+    """Until it has finished, it has what each side has spent, and neither scores nor a verdict."""
+    if compared := journal.last(Compared):
+        return compared.result
+    start = started(journal)
+    a = _side(journal, 0, start.program, start.models["agent"])
+    b = _side(journal, 1, start.against or start.program, start.models["against"])
+    return Comparison(
+        start.run_id,
+        status(journal),
+        "unclear",
+        a,
+        b,
+        gain=None,
+        faults=Faults(),
+        notes=_notes_and_end(journal),
+        metric_errors=spending(journal)[1],
+    )
+
+
+def is_concluded(journal: Journal) -> bool:
+    """Whether the run has its result, and no resume has raised its budget since."""
+    if journal.count(Compared) or journal.get(Decided, EVALUATED):
+        return True
+    return journal.last_seq(Concluded) > max(journal.last_seq(Planned), journal.last_seq(Resumed))
+
+
+def so_far(journal: Journal) -> Result:
+    """The best candidate by its score in the search, which no test has confirmed."""
+    start, planned = started(journal), journal.last(Planned)
+    moved_to = start.options.get("move_to")
+    values = {target.name: target.value for target in start.targets}
+    baseline = best = Contender(values, None, model=start.models.get("agent") if moved_to else None)
+    for event in journal.all(Validated):
+        if event.candidate == 0:
+            baseline = replace(baseline, score=event.score)
+            best = baseline if event.best or best.candidate == 0 else best
+        elif event.best and (proposed := journal.get(Proposed, str(event.candidate))):
+            best = Contender(proposed.values, event.score, event.candidate, moved_to)
+    used, errors = spending(journal)
+    return Result(
+        run_id=start.run_id,
+        status="running",
+        stop_reason=None,
+        verdict="unconfirmed" if best.candidate else "no_gain",
+        evidence=planned.evidence if planned else None,
+        baseline=baseline,
+        winner=best,
+        gain=None,
+        usage=used,
+        metric_errors=errors,
+        notes=notes(journal),
+        faults=Faults(),
+    )
+
+
+def spending(journal: Journal) -> tuple[RunUsage, dict[str, int]]:
+    """All that the run has used, and how often the metric failed on each task."""
+    total, rollouts, errors = Usage(), 0, Counter[str]()
+    for entry in journal.entries(kinds=(RolledOut, Reflected, Spent), steps=False):
+        event = entry.event
+        assert isinstance(event, RolledOut | Reflected | Spent)
+        total += event.usage
+        if isinstance(event, RolledOut):
+            rollouts += 1
+            if event.outcome.fault == "metric" and not is_reference(event):
+                errors[event.task] += 1
+    return RunUsage(rollouts, **vars(total)), dict(sorted(errors.items()))
+
+
+def notes(journal: Journal) -> tuple[str, ...]:
+    return tuple(note.message for note in journal.all(Noted))
+
+
+def _notes_and_end(journal: Journal) -> tuple[str, ...]:
+    """With the reason why an unfinished run is not running."""
+    last = journal.last(StatusChanged)
+    ended = last and last.message and status(journal) != "running"
+    return (*notes(journal), last.message) if last and ended else notes(journal)
+
+
+def _side(journal: Journal, candidate: int, program: str, model: str) -> Side:
+    total, seconds = Usage(), []
+    for record in journal.all(RolledOut, steps=False):
+        if record.candidate == candidate:
+            total += record.usage
+            seconds.append(record.ended - record.started)
+    usage = RunUsage(len(seconds), **vars(total))
+    return Side(program, model, None, usage, fmean(seconds) if seconds else None)

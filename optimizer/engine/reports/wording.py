@@ -1,0 +1,130 @@
+"""A result in sentences, for the report, the service's pages and MLflow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from optimizer.engine.journal.events import Comparison, Evidence, Faults, Gain, Result, Saving
+from optimizer.engine.reports.numbers import counted, dollars, percent, points, signed
+from optimizer.engine.reports.summary import Evaluation, Summary
+
+MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Headline:
+    title: str
+    """The verdict in a word or two."""
+    meaning: str
+    tone: Literal["good", "doubtful", "bad", "plain"]
+
+
+_COMPARED = {
+    "better": Headline("B is better", "B beat A on the same tasks, by more than chance explains.", "good"),
+    "worse": Headline("B is worse", "B lost to A on the same tasks, by more than chance explains.", "bad"),
+    "unclear": Headline("Unclear", "Chance could explain the difference between A and B.", "doubtful"),
+}
+
+
+def headline(summary: Summary) -> Headline:
+    if summary.status != "finished":
+        return _unfinished(summary)
+    if isinstance(summary, Evaluation):
+        tasks = counted(len({task.id for task in summary.tasks}), "task")
+        return Headline(
+            f"Score {percent(summary.score, 1)}", f"The program as it stands, on {tasks}.", "plain"
+        )
+    if isinstance(summary, Comparison):
+        return _COMPARED[summary.verdict]
+    return _optimized(summary)
+
+
+def _unfinished(summary: Summary) -> Headline:
+    state = "has failed" if summary.status == "failed" else f"is {summary.status}"
+    tone: Literal["bad", "plain"] = "bad" if summary.status == "failed" else "plain"
+    if isinstance(summary, Result):
+        meaning = f"This run {state}. Its scores so far come from the search alone."
+        return Headline("Not tested yet", meaning, tone)
+    return Headline("Not finished", f"This run {state}. Its scores so far leave some tasks out.", tone)
+
+
+def _optimized(result: Result) -> Headline:
+    if result.verdict == "improved":
+        meaning = "The winner beat the baseline on fresh rollouts, by more than chance explains."
+        return Headline("Improved", meaning, "good")
+    if result.verdict == "cheaper":
+        margin = points(result.margin)
+        meaning = f"On fresh rollouts the winner cost less, and lost less than the {margin} points allowed."
+        return Headline("Cheaper", meaning, "good")
+    sought = "better" if result.margin is None else "as good for less"
+    if result.verdict == "unconfirmed":
+        meaning = f"The winner looks {sought}, but the evidence is too thin to rule out chance."
+        return Headline("Unconfirmed", meaning, "doubtful")
+    if result.gain is None:
+        return Headline(
+            "No gain", f"The search found nothing {sought}, so the baseline stays the winner.", "plain"
+        )
+    meaning = f"The search's best was not {sought} on fresh rollouts, so the baseline stays the winner."
+    return Headline("No gain", meaning, "plain")
+
+
+def evidence(gain: Gain, kind: Evidence | None = None) -> str:
+    """What a gain rests on. `kind` is that of a search's final test."""
+    interval = f"95% interval: {signed(gain.low)} to {signed(gain.high)} points"
+    said = f"{interval}, from {counted(gain.tasks, 'task')} with {counted(gain.repeats, 'rollout')} each."
+    if kind == "held_out":
+        return f"{said} The search never saw these tasks."
+    if kind == "repeats":
+        return f"{said} The search used the same tasks, so this shows repeatability, not generalization."
+    return said
+
+
+def saved(saving: Saving) -> str:
+    before, after = (amount(mean, saving.of) for mean in (saving.baseline, saving.challenger))
+    interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"
+    return f"A rollout went from {before} to {after}, a saving of {percent(saving.mean)} ({interval})."
+
+
+def amount(value: float | None, of: str) -> str:
+    """A rollout's cost, tokens or time."""
+    if of == "cost":
+        return dollars(value)
+    if value is None:
+        return "–"
+    return f"{value:,.0f} tokens" if of == "tokens" else f"{value:,.2f} s"
+
+
+def warnings(summary: Summary) -> list[str]:
+    """All that a reader must know before trusting the numbers."""
+    found = [*_faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
+    if errors := summary.metric_errors:
+        tasks = ", ".join(list(errors)[:MOST_NAMED]) + (", …" if len(errors) > MOST_NAMED else "")
+        found.append(f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {tasks}")
+    if isinstance(summary, Comparison) and summary.evidence == "repeats":
+        found.append("With so few tasks, this shows that a difference repeats, not that it generalizes.")
+    return [*found, *summary.notes]
+
+
+def _faults(summary: Summary) -> Iterator[str]:
+    faults = summary.faults
+    if not faults or faults == Faults():
+        return
+    if isinstance(faults, int):
+        counts = f"{faults:,}"
+    elif isinstance(summary, Comparison):
+        counts = f"{faults.baseline:,} of A's and {faults.challenger:,} of B's"
+    else:
+        counts = f"{faults.baseline:,} of the baseline's and {faults.challenger:,} of the candidate's"
+    cause = f" The commonest cause: {summary.commonest_fault}" if summary.commonest_fault else ""
+    yield f"Rollouts that crashed, timed out, were refused or were cut off: {counts}.{cause}"
+
+
+def _limits(result: Result) -> Iterator[str]:
+    if result.agreement:
+        yield "There are no expected answers, so a score is agreement with the baseline, right or wrong."
+    if result.stopped_early and result.gain and result.gain.mean > 0:
+        yield "The test stopped early, at a clear answer. A gain that stops its test tends to be overstated."
+    if result.more_pairs:
+        yield f"About {counted(result.more_pairs, 'more pair')} of rollouts would probably settle it."
+    if result.winner.candidate and result.winner.model not in (None, result.baseline.model):
+        yield f"The winner needs the model {result.winner.model}."

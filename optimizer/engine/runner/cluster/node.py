@@ -1,0 +1,143 @@
+"""The actor on each node. It keeps the shipped files, and runs rollouts in that node's sandboxes."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+from urllib.parse import urlsplit
+
+from optimizer.core.errors import LostRollout, OptimizerError, UsageError
+from optimizer.core.values import Credentials, Outcome, Task
+from optimizer.engine.program.targets import Source
+from optimizer.engine.runner import Runner
+from optimizer.engine.runner.cluster.archives import extract
+from optimizer.engine.runner.cluster.tunnel import Frame, Tunnel
+from optimizer.engine.runner.runner import Shipped
+from optimizer.sandbox import folders
+from optimizer.worker.messages import StandIn
+
+POLL_SECONDS = 1.0
+
+
+def release() -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version("prompt-optimizer")
+    return "unknown"
+
+
+@dataclass(frozen=True)
+class Kit:
+    """All that a node needs to know of a run."""
+
+    release: str
+    source: Source
+    shipped: Shipped
+    archive: bytes
+    """The project's files and the declared relative folders, each at its absolute path on the driver."""
+    env: Mapping[str, str]
+    sandbox: bool
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Order:
+    patch: Mapping[str, bytes]
+    task: Task
+    archives: Mapping[str, Any]
+    """For `files` and `hidden`, if they are folders: the Ray object that holds a tar archive of each."""
+    credentials: Credentials
+    seed: int
+    goal: str
+    stand_in: StandIn | None
+
+
+class Node:
+    """No method blocks for long, so that a few threads serve any number of rollouts."""
+
+    def __init__(self) -> None:
+        self._tunnel = Tunnel()
+        self._ended: SimpleQueue[tuple[int, Outcome | OptimizerError]] = SimpleQueue()
+        self._waits: tuple[Mapping[int, float], float] = {}, time.monotonic()
+        self._unpacking = threading.Lock()
+        self._unpacked: set[str] = set()
+        self._folder = folders.make()
+        self._runner: Runner | None = None
+
+    def prepare(self, kit: Kit) -> tuple[str, ...]:
+        """Returns what this node's sandbox enforces."""
+        if kit.release != release():
+            raise UsageError(
+                f"It has release {release()}, and the driver {kit.release}. Install the same one."
+            )
+        # At its own depth, so that a declared "../data" still lies beside it.
+        extract(kit.archive, Path(self._folder, "program"))
+        source = replace(kit.source, root=Path(f"{self._folder}/program{kit.shipped.root}"))
+        os.environ.update(kit.env)
+        self._runner = Runner(source, sandbox=kit.sandbox, timeout=kit.timeout, shipped=kit.shipped)
+        return self._runner.enforced
+
+    def begin(self, number: int, order: Order) -> None:
+        threading.Thread(target=self._run, args=(number, order), daemon=True).start()
+
+    def ended(self) -> list[tuple[int, Outcome | OptimizerError]]:
+        try:
+            first = self._ended.get(timeout=POLL_SECONDS)
+        except Empty:
+            return []
+        return [first, *(self._ended.get() for _ in range(self._ended.qsize()))]
+
+    def collect(self) -> list[Frame]:
+        return self._tunnel.collect(POLL_SECONDS)
+
+    def deliver(self, frames: list[Frame], waits: Mapping[int, float] | None) -> None:
+        if waits is not None:
+            self._waits = waits, time.monotonic()
+        self._tunnel.deliver(frames)
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+        folders.remove(self._folder)
+
+    def __ray_shutdown__(self) -> None:
+        self.close()
+
+    def _run(self, number: int, order: Order) -> None:
+        ending: Outcome | OptimizerError
+        try:
+            assert self._runner is not None
+            places: dict[str, Any] = {name: self._unpack(each) for name, each in order.archives.items()}
+            gateway = urlsplit(order.credentials.url)
+            url = gateway._replace(netloc=f"127.0.0.1:{self._tunnel.relay(gateway.port or 80)}").geturl()
+            ending = self._runner.run(
+                order.patch, replace(order.task, **places), Credentials(url, order.credentials.token),
+                seed=order.seed, goal=order.goal, stand_in=order.stand_in,
+                waiting=lambda: self._waited(number),
+            )  # fmt: skip
+        except (UsageError, LostRollout) as error:
+            ending = error
+        except Exception as error:
+            ending = LostRollout(f"A node could not run a rollout: {error!r}")
+        self._ended.put((number, ending))
+
+    def _waited(self, number: int) -> float:
+        """Time since the driver last reported counts as waiting, so a slow network causes no time-out."""
+        waits, reported = self._waits
+        return waits.get(number, 0.0) + time.monotonic() - reported
+
+    def _unpack(self, archive: Any) -> Path:
+        import ray
+
+        target = Path(self._folder, "tasks", archive.hex())
+        with self._unpacking:
+            if target.name not in self._unpacked:
+                folders.remove(str(target))
+                extract(ray.get(archive), target)
+                self._unpacked.add(target.name)
+        return target

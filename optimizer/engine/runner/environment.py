@@ -1,0 +1,72 @@
+"""The variables that a program starts with, in a rollout and under `exec` alike."""
+
+import os
+from urllib.parse import quote, urlsplit
+
+from optimizer.core.values import Access, Credentials
+from optimizer.engine.runner.env_file import FileVariables, provider_variable
+from optimizer.sandbox.network import certificates
+
+OFFLINE = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+}
+"""Libraries read these when they are imported, and would otherwise go to the network."""
+_DEFAULTS = {"OPENAI_API_VERSION": "2024-10-21"}
+"""Azure's client does not start without one."""
+_OTHER_SDKS = (
+    (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")),
+    (("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    (("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
+)
+"""The variables in which each looks for its address, and for its key."""
+
+
+def declared(access: Access) -> dict[str, str]:
+    """The values, on this machine, of the variables that the program declares."""
+    return {name: os.environ[name] for name in access.env if name in os.environ}
+
+
+def variables(
+    access: Access, from_file: FileVariables, models: Credentials, proxy: Credentials | None
+) -> dict[str, str]:
+    """Every model call goes through the gateway, an SDK's too. There is no `proxy` outside a sandbox."""
+    own = declared(access)
+    gateway = _gateway(models, own)
+    given = _settings(from_file, gateway, models.token) | own
+    if proxy:
+        trust = certificates.variables() if access.hosts else {}
+        return OFFLINE | _DEFAULTS | trust | given | gateway | _proxy(proxy, models)
+    inherited = dict(os.environ)
+    inherited.pop("OPTIMIZE_WORKING_COPY", None)
+    if "ANTHROPIC_API_KEY" in gateway:
+        inherited.pop("ANTHROPIC_AUTH_TOKEN", None)
+    return _DEFAULTS | inherited | OFFLINE | given | gateway
+
+
+def _settings(from_file: FileVariables, gateway: dict[str, str], token: str) -> dict[str, str]:
+    """An application may keep a provider's key or address under a name of its own, and insist on it."""
+    return {
+        name: token if value is None else gateway.get(provider_variable(name) or "", value)
+        for name, value in from_file.items()
+    }
+
+
+def _gateway(credentials: Credentials, own: dict[str, str]) -> dict[str, str]:
+    url, token = credentials.url, credentials.token
+    found = dict.fromkeys(("OPTIMIZE_GATEWAY_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), url)
+    found |= dict.fromkeys(("OPTIMIZE_GATEWAY_TOKEN", "OPENAI_API_KEY"), token)
+    for addresses, keys in _OTHER_SDKS:
+        if own.keys().isdisjoint(keys):  # A program that declares the key reaches its provider by itself.
+            found |= dict.fromkeys(addresses, url.removesuffix("/v1"))
+            found |= {key: token for key in keys if key.endswith("_API_KEY")}
+    return found
+
+
+def _proxy(credentials: Credentials, models: Credentials) -> dict[str, str]:
+    gateway = urlsplit(credentials.url).netloc
+    proxy = f"http://rollout:{quote(credentials.token, safe='')}@{gateway}"
+    # no_proxy has the gateway's port, so another service on this machine is still reached through the proxy.
+    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": urlsplit(models.url).netloc}
+    return lower | {name.upper(): value for name, value in lower.items()}

@@ -1,0 +1,108 @@
+"""Which of a project's files a rollout is given."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import all_suffixes
+from pathlib import Path
+
+from optimizer.core.errors import UsageError
+from optimizer.core.ignored import Ignored
+from optimizer.engine.program.targets import Source
+from optimizer.sandbox.policy import inside, is_private
+
+MOST_FILES = 10_000
+MOST_BYTES = 200 << 20
+_MODULES = tuple(all_suffixes())
+_WRITE_AHEAD_LOG = "-wal"
+"""Follows the name of a SQLite database, and holds its latest rows."""
+
+
+class Selection:
+    """The local packages, and with `Access(project=True)` the whole project.
+
+    `declared` are real paths, which are taken even if ignored. `withheld` is asked about every path.
+    A project that was `shipped` to this machine, or is a job's upload, has been through its ignore files.
+    """
+
+    def __init__(
+        self, source: Source, declared: Sequence[str], withheld: Callable[[str], bool], shipped: bool
+    ) -> None:
+        self._source, self._withheld = source, withheld
+        self._root = os.path.realpath(source.root)
+        self._packages = [os.path.join(self._root, package) for package in source.packages]
+        self._declared = declared if source.access.project else ()
+        is_upload = bool(os.environ.get("OPTIMIZE_WITHIN"))
+        self._ignored = None if shipped or is_upload else Ignored(Path(self._root))
+
+    def paths(self) -> list[str]:
+        """Files, links and folders, each after the folder that holds it. Stops at once beyond a limit."""
+        found: list[str] = []
+        counts, sizes = Counter[str](), Counter[str]()
+        for entry in self._entries(modules_only=False):
+            found.append(entry.path)
+            top = entry.path.removeprefix(self._root + "/").partition("/")[0]
+            counts[top] += 1
+            sizes[top] += entry.stat().st_size if entry.is_file(follow_symlinks=False) else 0
+            if len(found) > MOST_FILES:
+                return self._too_large(f"{MOST_FILES:,} files", counts)
+            if sizes.total() > MOST_BYTES:
+                return self._too_large(f"{MOST_BYTES >> 20} MB", sizes)
+        return found
+
+    def _too_large(self, limit: str, shares: Counter[str]) -> list[str]:
+        if not self._source.access.project:  # Its packages' data can still be declared.
+            return [entry.path for entry in self._entries(modules_only=True)]
+        ((largest, _),) = shares.most_common(1)
+        raise UsageError(
+            f"{self._source.entry}: Access(project=True) copies {self._root} for every rollout, and it holds "
+            f'more than {limit}, most of all in "{largest}". List that in .gitignore (and untrack it), move '
+            "it out of the project and name it in Access(folders=...), or pass a narrower --root."
+        )
+
+    def _entries(self, modules_only: bool) -> Iterator[os.DirEntry[str]]:
+        for top in [self._root] if self._source.access.project else self._packages:
+            if os.path.isdir(top):
+                yield from self._walk(top, modules_only)
+
+    def _walk(self, folder: str, modules_only: bool) -> Iterator[os.DirEntry[str]]:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            if _is_never_copied(entry) or self._withheld(entry.path):
+                continue
+            is_folder = entry.is_dir(follow_symlinks=False)
+            is_data = not self._is_code(entry, is_folder)
+            if is_data and (self._is_ignored(entry.path) or (modules_only and not is_folder)):
+                continue
+            yield entry
+            if is_folder:
+                yield from self._walk(entry.path, modules_only)
+
+    def _is_code(self, entry: os.DirEntry[str], is_folder: bool) -> bool:
+        """A package needs its generated and compiled modules, which ignore files often exclude."""
+        if not inside(entry.path, self._packages):
+            return False
+        return os.path.isfile(f"{entry.path}/__init__.py") if is_folder else entry.name.endswith(_MODULES)
+
+    def _is_ignored(self, path: str) -> bool:
+        if path.endswith(_WRITE_AHEAD_LOG):
+            path = path.removesuffix(_WRITE_AHEAD_LOG)
+        leads_to_declared = any(inside(declared, [path]) for declared in self._declared)
+        if self._ignored is None or leads_to_declared or inside(path, self._declared):
+            return False
+        return self._ignored(Path(path))
+
+
+def is_dotenv(name: str) -> bool:
+    return name == ".env" or name.startswith(".env.")
+
+
+def _is_never_copied(entry: os.DirEntry[str]) -> bool:
+    if entry.name == "__pycache__" or is_private(entry.name) or is_dotenv(entry.name):
+        return True
+    if entry.is_symlink():
+        return False
+    if entry.is_dir():
+        return os.path.exists(f"{entry.path}/pyvenv.cfg") or not os.access(entry.path, os.R_OK | os.X_OK)
+    return not (entry.is_file() and os.access(entry.path, os.R_OK))

@@ -1,0 +1,95 @@
+"""What an agent run is started with: its settings, its task, its working folder and its process's world."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Credentials, Task
+from optimizer.engine.journal.agent_events import Launched
+from optimizer.engine.journal.events import Started
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import Source
+from optimizer.engine.program.tasks import read_tasks
+from optimizer.engine.program.tasks.answers import without_answers
+from optimizer.engine.runner import Declared, environment
+from optimizer.engine.runner.env_file import FileVariables
+from optimizer.engine.runner.stage import Patch, Stage
+from optimizer.sandbox import folders, policy
+
+Notify = Callable[[str], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """What `exec` takes beyond the options of every run. Stored with them, so a resume keeps it."""
+
+    input: str | None = None
+    dir: str | None = None
+    approve: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
+    sandboxed: bool = False
+    cwd: str = ""
+
+
+def settings(started: Started) -> tuple[Options, Launch]:
+    def taken_by(kind: Any) -> Any:
+        names = [each.name for each in fields(kind) if each.name in started.options]
+        return kind(**{name: started.options[name] for name in names})
+
+    return taken_by(Options), taken_by(Launch)
+
+
+def given_tasks(options: Options, notify: Notify) -> list[Task] | None:
+    """Those of --tasks, which the program's own give way to."""
+    return _read(options.tasks, Path(), options, notify) if options.tasks else None
+
+
+def declared_tasks(source: Source, options: Options, declared: Declared, notify: Notify) -> list[Task]:
+    """From what the program's process says that its `tasks` is."""
+    origin = declared.tasks_path or declared.tasks
+    return _read(origin, source.folder, options, notify) if origin else [Task()]
+
+
+def _read(origin: object, folder: Path, options: Options, notify: Notify) -> list[Task]:
+    read = read_tasks(origin, folder, options)
+    notices = list(read.notices)
+    tasks = without_answers(read.tasks, notices)
+    for notice in notices:
+        notify(notice)
+    return tasks
+
+
+def set_out(task: Task, launch: Launch, work: Path, stage: Stage, patch: Patch) -> Launched:
+    """Copy the task's files to the working folder, unless the run works in place."""
+    if launch.dir is None:
+        try:
+            _empty(work)
+            if task.files is not None:
+                stage.copy(task.files, str(work), patch)
+        except OSError as error:
+            raise UsageError(f"Cannot copy the task's files: {error}.") from error
+    given = task.input if launch.input is None else launch.input
+    return Launched(given, task.id, dict(task.metadata), task.group, task.files is not None)
+
+
+def _empty(folder: Path) -> None:
+    """The folder itself stays, as a sandbox may have been granted it already."""
+    for each in folder.iterdir():
+        if each.is_symlink() or not each.is_dir():
+            each.unlink()
+        else:
+            folders.remove(str(each))
+
+
+def variables(
+    source: Source, from_file: FileVariables, credentials: Credentials, *, sandboxed: bool, work: Path
+) -> dict[str, str]:
+    """A rollout's variables, and those that a rollout would have from its fork server."""
+    env = policy.environment(str(work)) if sandboxed else {}
+    if "PYTHONPATH" in os.environ:
+        env["PYTHONPATH"] = os.environ["PYTHONPATH"]
+    env |= environment.variables(source.access, from_file, credentials, credentials if sandboxed else None)
+    return env | {"PYTHONHASHSEED": "0"}  # A resume must walk a set in the same order.

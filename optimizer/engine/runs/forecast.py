@@ -1,0 +1,93 @@
+"""A dry run: the plan, and the dollars and time to expect from a few rollouts of the baseline."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from optimizer.core.values import Usage
+from optimizer.engine.journal.events import Planned, RolledOut, RunUsage
+from optimizer.engine.options import Options
+from optimizer.engine.runs import optimization, pace, planning
+from optimizer.engine.runs.execution import Caller, Setup
+from optimizer.engine.scoring import agreement, baseline
+from optimizer.engine.scoring.costs import agent_usage
+from optimizer.engine.scoring.evaluator import Case
+from optimizer.engine.verdict.splits import Splits
+
+REFLECTION_PROMPT_TOKENS = 800
+"""Beside the rollouts that it shows."""
+REFLECTION_REPLY_TOKENS = 400
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `run --dry-run --json` prints. A run that ends early takes less than its `cost` and `seconds`."""
+
+    plan: Planned
+    sampled: int
+    cost: float | None
+    """In US dollars. None if a model has no price."""
+    seconds: float
+    usage: RunUsage
+    """What the dry run itself used."""
+    notes: tuple[str, ...] = ()
+    kind: Literal["dry_run"] = "dry_run"
+
+
+def dry_run(program: Path, options: Options, caller: Caller) -> Forecast:
+    with optimization.prepare_new(program, options, caller) as setup:
+        plan = planning.make_plan(setup, setup.options.max_rollouts, caller)
+        splits = plan.splits
+        cases = [Case(task, repeat) for repeat in range(planning.MOST_SAMPLES) for task in splits.train]
+        spent = sum(record.usage.cost or 0 for record in plan.sampled)
+        more = planning.sample(setup, cases[len(plan.sampled) : planning.MOST_SAMPLES], caller, spent)
+        records = [*plan.sampled, *more]
+        if splits.agreement:
+            baseline.refuse_failures(records)
+            remarks = [agreement.NOTICE]
+        else:
+            baseline.check(records)
+            remarks = baseline.warnings(setup.loaded.source.targets, records)
+        remarks += [notice for record in records for notice in record.outcome.notices]
+
+        planned = planning.announce(setup, splits, plan.cap)
+        rollout_seconds = fmean(record.ended - record.started for record in records)
+        seconds = pace.expected_seconds(planned, rollout_seconds, setup.workers)
+        used = sum((record.usage for record in records), Usage())
+        return Forecast(
+            plan=planned,
+            sampled=len(records),
+            cost=_expected_cost(setup, splits, plan.cap, records),
+            seconds=seconds,
+            usage=RunUsage(len(records), **vars(used)),
+            notes=tuple(dict.fromkeys([*plan.notices, *remarks, *pace.advice(setup, planned, seconds)])),
+        )
+
+
+def _expected_cost(setup: Setup, splits: Splits, cap: int, records: Sequence[RolledOut]) -> float | None:
+    usages = list(map(agent_usage, records))
+    read = fmean(usage.input_tokens for usage in usages)
+    written = fmean(usage.output_tokens for usage in usages)
+    shown = splits.minibatch * (read + written) + REFLECTION_PROMPT_TOKENS
+    reflection = _cost_on(setup, "reflector", shown, REFLECTION_REPLY_TOKENS)
+    on_agent = _cost_on(setup, "agent", read, written)
+    moved = _cost_on(setup, "moved", read, written) if setup.options.move_to else on_agent
+    if reflection is None or on_agent is None or moved is None:
+        return None
+    # As it was billed, so with a judge's calls.
+    rollout = fmean(record.usage.cost or 0 for record in records)
+    # All but the baseline's: its half of the test, its validation, and the answers that are agreed with.
+    references = len(splits.train) + len(splits.val) + len(splits.test) if splits.agreement else 0
+    of_candidates = max(0, cap - len(splits.test) * splits.repeats - len(splits.val) - references)
+    total = cap * rollout + of_candidates * (moved - on_agent) + splits.proposals(cap) * reflection
+    return min(total, math.inf if setup.options.max_cost is None else setup.options.max_cost)
+
+
+def _cost_on(setup: Setup, role: str, read: float, written: float) -> float | None:
+    name = setup.roles[role]
+    if price := setup.models.price(name):
+        return price.cost(round(read), round(written))
+    return 0.0 if setup.models.describe(name).free else None

@@ -1,0 +1,174 @@
+"""The program under test: its source, sandbox, tasks and goal, checked before anything is spent."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Task
+from optimizer.engine.journal.home import Home, started
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.models.names import is_qualified
+from optimizer.engine.options import Options
+from optimizer.engine.program.targets import Source, read_program
+from optimizer.engine.program.tasks import ReadTasks, digest, read_tasks, tasks_path
+from optimizer.engine.runner import Declared, Runner
+from optimizer.engine.runs import stored_tasks
+from optimizer.worker.messages import StandIn
+
+if TYPE_CHECKING:
+    from optimizer.engine.runner.cluster import RayRunner
+
+
+@dataclass(frozen=True)
+class LoadedProgram:
+    source: Source
+    runner: "Runner | RayRunner"
+    read: ReadTasks
+    tasks_path: Path | None
+    tasks_are_transient: bool
+    """Whether they came from a caller or from MLflow, where a resume would not find them again."""
+    goal: str
+    stand_in: StandIn | None
+    """Which of our metrics scores a program that has none."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.read.tasks
+
+    @property
+    def our_metrics(self) -> bool:
+        return self.stand_in is not None or "optimizer_metrics" in self.source.imports
+
+
+def read(program: Path, *, need_targets: bool, root: str | None = None) -> Source:
+    source = read_program(program, root)
+    if need_targets and not source.targets:
+        raise UsageError(
+            f'{program} has no target. Mark a prompt: prompt = optimize("..."), after '
+            "`from optimizer import optimize`."
+        )
+    if not source.has_main:
+        raise UsageError(f"{program} has no main. Add `def main(task):`, which runs the agent on one task.")
+    return source
+
+
+def read_unchanged(journal: Journal) -> Source:
+    """A stored run's program, unless the user has changed it."""
+    start = started(journal)
+    source = read_program(Path(start.program), start.root, start.import_roots)
+    check_unchanged(source, journal.folder / "source")
+    return source
+
+
+def check_unchanged(source: Source, copy: Path) -> None:
+    for name, content in source.files.items():
+        if not (copy / name).is_file() or (copy / name).read_bytes() != content:
+            raise UsageError(
+                f"{source.root / name} has changed since the run began, so its scores no longer hold. "
+                f"Restore it from {copy}, or start a new run."
+            )
+
+
+def named_models(source: Source) -> list[str]:
+    """The models that the source asks for by `model="provider/name"`, or marks as a target's value."""
+    names = [target.value for target in source.targets if target.kind == "choice"]
+    for data in source.modules.values():
+        if re.search(rb"model\s*=", data):
+            keywords = (node for node in ast.walk(ast.parse(data)) if isinstance(node, ast.keyword))
+            names += [
+                keyword.value.value
+                for keyword in keywords
+                if keyword.arg == "model" and isinstance(keyword.value, ast.Constant)
+            ]
+    return [name for name in names if isinstance(name, str) and is_qualified(name)]
+
+
+def read_columns(source: Source) -> set[str] | None:
+    """The columns that the program takes from `task.metadata` by name. None if it may read any."""
+    names, uses = [], 0
+    for data in source.modules.values():
+        for node in ast.walk(ast.parse(data)) if b"metadata" in data else ():
+            match node:
+                case ast.Attribute(attr="metadata"):
+                    uses += 1
+                case ast.Subscript(ast.Attribute(attr="metadata"), ast.Constant(name)) | ast.Call(
+                    ast.Attribute(ast.Attribute(attr="metadata"), "get"), [ast.Constant(name), *_]
+                ):
+                    names.append(str(name))
+    return set(names) if len(names) == uses else None
+
+
+@contextmanager
+def start_runner(source: Source, options: Options, home: Home) -> Iterator["Runner | RayRunner"]:
+    sandbox, secret = not options.no_sandbox, [home.path]
+    runner: Runner | RayRunner
+    if options.ray:
+        from optimizer.engine.runner import cluster
+
+        runner = cluster.RayRunner(
+            source, address=options.ray, sandbox=sandbox, timeout=options.timeout, secret=secret
+        )
+    else:
+        runner = Runner(source, sandbox=sandbox, timeout=options.timeout, secret=secret)
+    with runner:
+        yield runner
+
+
+def inspect(
+    source: Source,
+    runner: "Runner | RayRunner",
+    options: Options,
+    resumed: Journal | None = None,
+    given: Any = None,
+) -> LoadedProgram:
+    """`given` is a list or a data frame of tasks, to use instead of the program's."""
+    if options.tasks and (path := tasks_path(options.tasks, Path())):
+        runner.hide([path])
+    declared = runner.inspect()
+    origin, folder = _origin(source, declared, options, given)
+    found = _recorded(resumed, origin, folder, options) if resumed else read_tasks(origin, folder, options)
+    path = tasks_path(origin, folder)
+    runner.hide_tasks(found.tasks, path)
+    transient = given is not None or (path is None and isinstance(origin, str))
+    stand_in: StandIn | None = None if declared.has_metric else "judge" if options.goal else "exact"
+    return LoadedProgram(source, runner, found, path, transient, options.goal or declared.goal, stand_in)
+
+
+def require_metric(loaded: LoadedProgram, options: Options) -> None:
+    """Only agreement with the baseline needs none."""
+    by_agreement = options.seeks_saving and all(task.expected is None for task in loaded.tasks)
+    if loaded.stand_in == "exact" and not by_agreement:
+        raise UsageError(
+            f"{loaded.source.entry} has no metric. Add `def metric(task, rollout):` that returns 0 to 1, or "
+            'pass --goal "..." to have a model judge each rollout.'
+        )
+
+
+def _origin(source: Source, declared: Declared, options: Options, given: Any) -> tuple[Any, Path]:
+    """Where the tasks are, and the folder that their relative paths start from."""
+    if given is not None:
+        return given, Path.cwd()
+    if options.tasks:
+        return options.tasks, Path.cwd()
+    return declared.tasks_path or ([Task()] if declared.tasks is None else declared.tasks), source.folder
+
+
+def _recorded(journal: Journal, origin: Any, folder: Path, options: Options) -> ReadTasks:
+    """The tasks that the run began with, unless the user has changed them."""
+    stored = stored_tasks.load(journal.folder)
+    if stored and stored.came_from(tasks_path(origin, folder)):
+        tasks = stored.tasks
+    else:
+        tasks = read_tasks(origin, folder, options, as_first_released=stored is None).tasks
+    start = started(journal)
+    if digest(tasks) != start.tasks_digest:
+        raise UsageError(
+            f"The tasks have changed since run {start.run_id} began, so its scores no longer hold. "
+            "Restore them, or start a new run."
+        )
+    return ReadTasks(tasks, (), None)

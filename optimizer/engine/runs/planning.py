@@ -1,0 +1,100 @@
+"""What an optimization will do with its tasks and its budget, worked out before it is stored."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from optimizer.engine.gateway import Meter
+from optimizer.engine.journal.events import Planned, RolledOut
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.models import is_embedded
+from optimizer.engine.program.targets import unreferenced
+from optimizer.engine.runs import live
+from optimizer.engine.runs.execution import Caller, Setup
+from optimizer.engine.runs.loading import read_columns
+from optimizer.engine.scoring import baseline
+from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring.evaluator import Case, Evaluator
+from optimizer.engine.verdict import power
+from optimizer.engine.verdict.groups import find_groups
+from optimizer.engine.verdict.sequential import ALPHA
+from optimizer.engine.verdict.splits import Aim, Splits, plan, remarks
+
+MOST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    splits: Splits
+    cap: int
+    notices: Sequence[str] = ()
+    sampled: Sequence[RolledOut] = ()
+    """The rollouts that it took to make it."""
+
+
+def make_plan(setup: Setup, cap: int | None, caller: Caller) -> Plan:
+    loaded, options = setup.loaded, setup.options
+    grouping = find_groups(loaded.tasks, read_columns(loaded.source))
+    local = is_embedded(setup.roles["agent"])
+
+    def splits_for(aim: Aim) -> Splits:
+        return plan(grouping, cap, seed=options.seed, repeats=options.repeats, local=local, aim=aim)[0]
+
+    aim = Aim.of(options)
+    splits = splits_for(aim)
+    sampled = []
+    if options.seeks_saving and all(task.expected is None for task in loaded.tasks):
+        # Only a rollout shows whether the program's own metric needs expected answers.
+        sampled = [] if loaded.stand_in else _until_graded(setup, splits.train, caller)
+        if loaded.stand_in == "exact" or baseline.lacks_expected(sampled):
+            splits = splits_for(replace(aim, agreement=True))
+    unread = [
+        f'{one.file}, line {one.line}: nothing reads "{one.name}".' for one in unreferenced(loaded.source)
+    ]
+    notices = [*setup.notices, *grouping.notices, *remarks(splits, aim, len(loaded.tasks)), *unread]
+    return Plan(splits, splits.budget, notices, sampled)
+
+
+def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Planned:
+    return Planned(
+        train=len(splits.train),
+        val=len(splits.val),
+        test=len(splits.test),
+        repeats=splits.repeats,
+        evidence=splits.evidence,
+        max_rollouts=cap,
+        reserved=splits.reserved,
+        proposals=max(0, splits.proposals(cap)),
+        max_cost=setup.options.max_cost,
+        max_time=setup.options.max_time,
+        detectable=power.detectable(splits.weight, alpha),
+        spare=len(splits.spare),
+    )
+
+
+def sample(setup: Setup, cases: Sequence[Case], caller: Caller, spent: float = 0.0) -> list[RolledOut]:
+    """Rollouts of the baseline that are stored nowhere."""
+    loaded, options = setup.loaded, setup.options
+    meter = Meter(options.max_cost, spent)
+    budget = Budget(len(cases), 0, meter, options.max_cost, options.max_time, setup.began, setup.workers)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Journal(Path(folder)) as journal,
+        live.connect(loaded, setup.models, options, meter, lambda used: None) as world,
+        closing(Evaluator(world, journal, loaded.tasks, budget, options.seed, caller.stop)) as evaluator,
+    ):
+        candidate = evaluator.add(loaded.source.baseline, [], "baseline")
+        evaluator.run([candidate], cases, "train")
+        return evaluator.records(candidate, cases)
+
+
+def _until_graded(setup: Setup, tasks: Sequence[str], caller: Caller) -> list[RolledOut]:
+    """One rollout, or a few if it fails before its metric runs."""
+    records: list[RolledOut] = []
+    for task in tasks[:MOST_SAMPLES]:
+        records += sample(setup, [Case(task)], caller, sum(record.usage.cost or 0 for record in records))
+        if records[-1].outcome.read_expected is not None:
+            break
+    return records

@@ -1,0 +1,60 @@
+"""What can be done with a run's winner, or its best so far: show it, diff it, apply it."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from optimizer.core.errors import Notice, UsageError
+from optimizer.engine import tracking
+from optimizer.engine.journal.events import Result
+from optimizer.engine.journal.home import Home, started
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.program import targets
+from optimizer.engine.reports.summary import result
+
+
+def show(run_id: str, home: Home) -> Result:
+    with home.open(run_id) as journal:
+        return replace(result(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
+
+
+def diff(journal: Journal, prefix: str = "") -> str:
+    """The winner as a patch on the program as it was when the run began."""
+    start, copy = started(journal), journal.folder / "source"
+    source = targets.read_program(copy / (start.entry or Path(start.program).name), copy, start.import_roots)
+    return source.diff(result(journal).winner.values, prefix)
+
+
+def local_prefix(journal: Journal) -> str:
+    """The project's root as `git apply` wants it: from the top of its repository, or else from here."""
+    folder, here = started(journal).root, Path.cwd().resolve()
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    base = top if top and here.is_relative_to(top) else here
+    return folder.relative_to(base).as_posix() if folder.is_relative_to(base) else ""
+
+
+def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
+    """Without a gain, `force` applies the challenger: the baseline is there already.
+
+    A patch cannot change the model, so a `Notice` names the one that the winner needs.
+    """
+    with home.open(run_id) as journal:
+        found, start = result(journal), started(journal)
+    chosen = found.challenger or found.winner
+    if chosen.candidate == 0:
+        raise UsageError(
+            f"Run {run_id} found nothing better than the baseline, so there is nothing to apply."
+        )
+    if found.verdict not in ("improved", "cheaper") and not force:
+        state = f"its verdict is {found.verdict}" if found.status == "finished" else f"it is {found.status}"
+        raise UsageError(
+            f"Run {run_id} has not shown that its best candidate is better: {state}. "
+            "Pass --force to apply that candidate anyway."
+        )
+    changed = targets.apply(
+        Path(start.program), found.baseline.values, chosen.values, start.root, start.import_roots
+    )
+    if chosen.model not in (None, found.baseline.model):
+        advice = f"These values were measured on {chosen.model}. Switch the program to that model too."
+        warnings.warn(advice, Notice, stacklevel=3)
+    return changed

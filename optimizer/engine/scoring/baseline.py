@@ -1,0 +1,87 @@
+"""What the baseline's rollouts show about the program itself, before anything is spent on rewriting it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Target
+from optimizer.engine.journal.events import RolledOut
+from optimizer.engine.program.targets import unsent, used
+from optimizer.engine.reports.faults import cause_of
+
+NEARLY_ALL = 0.9
+NO_EXPECTED = "The metric reads task.expected, which is None. Is --expected-column missing?"
+_BUG = re.compile(r"\b(NameError|UnboundLocalError|ImportError|ModuleNotFoundError): ")
+"""Errors in a program's own code, whatever the model wrote."""
+_TOO_LONG = re.compile(r"context|too long|too many tokens|content.?(filter|policy)", re.IGNORECASE)
+"""Refusals that depend on the prompt."""
+
+
+def check(records: Sequence[RolledOut]) -> None:
+    """Refuse a program whose failures no prompt could mend."""
+    for record in records:
+        if record.outcome.fault == "interrupt":
+            raise UsageError(record.outcome.feedback)
+    if lacks_expected(records) and len({record.outcome.score for record in records}) == 1:
+        raise UsageError(
+            f"The metric reads task.expected, but no task that it scored has one, such as "
+            f'"{records[0].task}". Name the column that holds the answers with --expected-column, or add one '
+            "called expected. `optimize tasks PROGRAM` shows what was read."
+        )
+    if all(record.outcome.fault == "metric" for record in records):
+        raise UsageError(f"The metric failed on every rollout of the baseline. {records[0].outcome.feedback}")
+    refuse_failures(records)
+
+
+def refuse_failures(records: Sequence[RolledOut]) -> None:
+    outcomes = [record.outcome for record in records]
+    first = outcomes[0].feedback
+    if all(outcome.fault == "denied" for outcome in outcomes):
+        raise UsageError(f"The sandbox stopped every rollout of the baseline. {first}")
+    if all(outcome.fault for outcome in outcomes) and not any(record.usage.model_calls for record in records):
+        raise UsageError(f"Every rollout of the baseline failed before it called a model. {first}")
+    hopeless = [record.outcome for record in records if _is_beyond_prompts(record)]
+    for cause, count in Counter(map(cause_of, hopeless)).most_common(1):
+        if count >= NEARLY_ALL * len(records):
+            example = next(outcome for outcome in hopeless if cause_of(outcome) == cause)
+            raise UsageError(
+                f"{count} of the baseline's {len(records)} rollouts failed with one error that no prompt can "
+                f"mend. {example.feedback if example.fault else cause}"
+            )
+
+
+def lacks_expected(records: Sequence[RolledOut]) -> bool:
+    """Whether the metric looked for expected answers, and there were none."""
+    read = any(record.outcome.read_expected for record in records)
+    return read and all(record.expected is None for record in records)
+
+
+def warnings(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[str]:
+    """Raises UsageError if the targets are all files that no rollout read."""
+    if all(record.outcome.fault for record in records):
+        return [
+            f"Every rollout of the baseline failed, which a prompt may mend. {records[0].outcome.feedback}"
+        ]
+    unused = [
+        target
+        for target in targets
+        if not any(used(target, target.value, record.outcome.steps) for record in records)
+    ]
+    if unused and len(unused) == len(targets) and all(target.in_file for target in unused):
+        raise UsageError(" ".join(map(unsent, unused)))
+    found = list(map(unsent, unused))
+    if lacks_expected(records):
+        found.append(NO_EXPECTED)
+    return found
+
+
+def _is_beyond_prompts(record: RolledOut) -> bool:
+    outcome = record.outcome
+    if outcome.score > 0:
+        return False
+    if outcome.mishap == "refused":
+        return not _TOO_LONG.search(outcome.cause)
+    if outcome.fault in (None, "metric"):
+        return False
+    return outcome.fault == "denied" or not record.usage.model_calls or bool(_BUG.search(outcome.feedback))

@@ -1,0 +1,23 @@
+"""What a search is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optimizer.core.values import Target, Task
+from optimizer.engine.models import ModelInfo
+from optimizer.engine.options import Options
+from optimizer.engine.verdict.splits import Splits
+
+
+@dataclass(frozen=True)
+class Problem:
+    targets: Sequence[Target]
+    tasks: Sequence[Task]
+    goal: str
+    splits: Splits
+    options: Options
+    reflector: ModelInfo
+    racing: bool = True
+    """Off only to measure what racing saves."""
+    our_metrics: bool = False
+    """Whether the scores come from `optimizer_metrics` or the judge, which a release may correct."""

@@ -1,0 +1,99 @@
+"""The move that changes numbers, choices and examples: Optuna's TPE suggests them, and they are raced."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from optimizer.core.values import Target, Values
+from optimizer.engine.scoring.evaluator import Candidate, derive_seed
+from optimizer.engine.search.proposers.examples import DRAWS, Examples
+from optimizer.engine.search.strategies.race import Race
+from optimizer.engine.search.turns import Attempt
+
+TRIES = 12
+"""Suggestions that may turn out to have been tried, before a turn is given up."""
+RANDOM_TRIALS = 5
+"""Settings drawn at random before TPE's model takes over."""
+
+
+class Tune:
+    """TPE is told each setting's score relative to its parent's, so that a rewrite of the text between
+    two trials is not credited to the numbers."""
+
+    def __init__(self, targets: Sequence[Target], race: Race, teacher: Candidate | None) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.targets = targets
+        self.race = race
+        self.evaluator = race.evaluator
+        self._examples = Examples(race.training)
+        self._teacher = teacher
+        # A later epoch would otherwise draw the settings that the first has tried.
+        seed = derive_seed(self.evaluator.seed, "tpe") + self.evaluator.epoch.number
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._worth: dict[str, float] = {}
+        self._most_examples = {
+            target.name: int(target.high or 0) for target in targets if target.kind == "examples"
+        }
+        start: dict[str, Any] = {}
+        for target in targets:
+            if target.kind == "examples":
+                start |= {target.name: 0, f"{target.name}/draw": 0}
+            else:
+                start[target.name] = target.choices.index(target.value) if target.choices else target.value
+        self._study.enqueue_trial(start)
+        trial, _ = self._ask()
+        self._study.tell(trial, 0.0)
+        if self._most_examples:
+            self._study.enqueue_trial(start | self._most_examples)
+
+    def turn(self) -> Attempt:
+        """A child is judged on validation tasks only, since its examples are training tasks."""
+        self.race.settle()
+        parent = self.race.best
+        self._examples.gather(self._teacher or parent, max(self._most_examples.values(), default=0))
+        for _ in range(TRIES):
+            trial, settings = self._ask()
+            if self.evaluator.find(parent.values | settings):
+                self._study.tell(trial, self._worth.get(self._key(settings), 0.0))
+                continue
+            child = self.evaluator.add(parent.values | settings, [parent], "tpe")
+            self.race.enter(child)
+            gain = self.race.gain(child, parent)
+            worth = self._worth.get(self._key(parent.values), 0.0) + gain
+            self._worth[self._key(child.values)] = worth
+            self._study.tell(trial, worth)
+            return Attempt(parent, child, won=child is self.race.best)
+        return Attempt(parent)
+
+    def _key(self, values: Values) -> str:
+        return repr([values[target.name] for target in self.targets])
+
+    def _ask(self) -> tuple[Any, Values]:
+        trial = self._study.ask()
+        return trial, {target.name: self._suggest(trial, target) for target in self.targets}
+
+    def _suggest(self, trial: Any, target: Target) -> Any:
+        name = target.name
+        low = target.low or 0
+        high = target.high or 0
+        if target.choices:
+            return target.choices[trial.suggest_categorical(name, range(len(target.choices)))]
+        if target.kind == "bool":
+            return trial.suggest_categorical(name, (False, True))
+        if target.kind == "int":
+            return trial.suggest_int(name, int(low), int(high))
+        if target.kind == "float":
+            return _rounded(trial.suggest_float(name, low, high), low, high)
+        count = trial.suggest_int(name, 0, int(high))
+        draw = trial.suggest_categorical(f"{name}/draw", range(DRAWS))
+        return self._examples.choose(count, draw) or target.value
+
+
+def _rounded(value: float, low: float, high: float) -> float:
+    """To about a hundredth of the range, since the value is written into the user's source."""
+    if high > low:
+        value = round(value, 2 - math.floor(math.log10(high - low)))
+    return float(min(max(value, low), high))

@@ -1,0 +1,89 @@
+"""What every optimizer works with: the moves that make children, the race, and when to stop."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Protocol
+
+from optimizer.core.values import Target
+from optimizer.engine.search.problem import Problem
+from optimizer.engine.search.proposers.reflection.reflector import PATIENCE
+from optimizer.engine.search.proposers.rewrite import Rewrite
+from optimizer.engine.search.proposers.shorten import Shorten
+from optimizer.engine.search.proposers.trim import Trim
+from optimizer.engine.search.proposers.tune import Tune
+from optimizer.engine.search.proposers.writer import Writer
+from optimizer.engine.search.strategies.race import Race
+from optimizer.engine.search.training import BATCH
+from optimizer.engine.search.turns import Attempt, Turns
+
+IDLE_TURNS = 2 * PATIENCE
+"""For each move. It is twice the reflector's patience, so that one that only fails is reported as failing."""
+
+
+class Move(Protocol):
+    """A way to make a child."""
+
+    targets: Sequence[Target]
+
+    def turn(self) -> Attempt:
+        """Change the best candidate, and let the race know of a child that may be better."""
+
+
+class Search:
+    def __init__(self, problem: Problem, race: Race) -> None:
+        self.problem = problem
+        self.race = race
+        self.training = race.training
+        self.evaluator = race.evaluator
+        self.stop_reason: str | None = None
+        self.writer = Writer(problem, self.training, self.evaluator)
+        texts = [target for target in problem.targets if target.kind == "text"]
+        typed = [target for target in problem.targets if target.kind != "text"]
+        teacher = race.baseline if problem.options.move_to else None
+        rewrites = texts and problem.options.optimizer != "tpe"
+        self.rewrite = Rewrite(texts, self.writer, race, teacher) if rewrites else None
+        tune = Tune(typed, race, teacher) if typed else None
+        self.moves: dict[str, Move] = {_name(move): move for move in (self.rewrite, tune) if move}
+        self._turns = Turns(self.evaluator, list(self.moves))
+        self._savers = cycle(self._saving_moves(texts if rewrites else [], typed))
+        self._idle_turns = 0
+        self._used_before = -1
+
+    def turn(self) -> Attempt:
+        """Give the move that is due a turn."""
+        if self.race.minimizing():
+            return next(self._savers).turn()
+        due = self._turns.due
+        name = min(due, key=due.__getitem__)
+        attempt = self.moves[name].turn()
+        self._turns.record([name], attempt)
+        return attempt
+
+    def over(self) -> bool:
+        """Asked before each proposal."""
+        budget = self.evaluator.budget
+        spent_nothing = budget.used == self._used_before
+        self._idle_turns = self._idle_turns + 1 if spent_nothing else 0
+        self._used_before = budget.used
+        if self.race.perfect():
+            self.stop_reason = "perfect"
+        elif not budget.affords(BATCH if self.race.lazy else self.problem.splits.proposal):
+            self.stop_reason = "budget"
+        elif self._idle_turns >= IDLE_TURNS * len(self.moves):
+            self.race.settle()
+            self.stop_reason = "no_new_proposals"
+        return self.stop_reason is not None
+
+    def _saving_moves(self, texts: Sequence[Target], typed: Sequence[Target]) -> list[Move]:
+        race = self.race
+        if race.costs is None or not self.problem.options.minimize:
+            return []
+        examples = [target for target in typed if target.kind == "examples"]
+        settings = [target for target in typed if target.kind != "examples"]
+        moves: list[Move] = [Tune(settings, race, None)] if settings else []
+        moves += [Trim([*examples, *texts], self.writer, race), Shorten(texts, self.writer, race, race.costs)]
+        return [move for move in moves if move.targets]
+
+
+def _name(move: Move) -> str:
+    return '", "'.join(target.name for target in move.targets)

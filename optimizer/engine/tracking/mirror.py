@@ -1,0 +1,197 @@
+"""Says what each journal event becomes in MLflow.
+
+Every write can be repeated without effect: runs are found again by their tags, and the ids of traces and the
+times of metrics come from the journal. So a pass that is killed at any point is simply made again.
+"""
+
+import secrets
+from dataclasses import asdict
+from pathlib import Path
+
+from optimizer.core.values import Status
+from optimizer.engine.journal import events
+from optimizer.engine.journal.home import Home, started, status
+from optimizer.engine.journal.store import Entry
+from optimizer.engine.reports.changes import shown, unified
+from optimizer.engine.tracking import description, event_traces, prompts, results, store, trace_writer
+from optimizer.engine.tracking.cursor import Cursor, locked, without_passwords
+from optimizer.engine.tracking.family import Family
+from optimizer.engine.tracking.runs import safe_names
+from optimizer.engine.tracking.traces import Trace
+
+REVISION = 1
+"""Of what events become. A run that an older one copied is gone through again."""
+_PAGE = 400
+_STEPS_A_PAGE = 2000
+_STATUSES: dict[Status, str] = {
+    "queued": "SCHEDULED",
+    "running": "RUNNING",
+    "paused": "SCHEDULED",
+    "stopped": "KILLED",
+    "cancelled": "KILLED",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+}
+
+
+class Mirror:
+    def __init__(self, home: Home, run_id: str) -> None:
+        self.home = home
+        self.run_id = run_id
+        self.journal = home.open(run_id)
+        self.started = started(self.journal)
+        self.began = next(self.journal.entries(kinds=(events.Started,))).time
+        self.client = store.connect(home)
+        self._token = secrets.token_hex(8)
+        self._traces: list[Trace] = []
+
+    def catch_up(self, *, final: bool) -> None:
+        """Copy what is new. A `final` pass also records how the run stands, and its report."""
+        with locked(self.journal.folder / "mlflow.lock"):
+            cursor = Cursor.load(self.home, self.run_id)
+            if cursor.writer != self._token:
+                cursor = self._find_runs(cursor)
+            while self._copy_page(cursor):
+                pass
+            if final:
+                self._settle()
+
+    def _copy_page(self, cursor: Cursor) -> bool:
+        """True if the page was full, so that there may be more."""
+        before = cursor.seq
+        steps = 0
+        is_full = False
+        for count, entry in enumerate(self.journal.entries(cursor.seq), 1):
+            self._take(entry)
+            cursor.seq = entry.seq
+            steps += len(entry.event.outcome.steps) if isinstance(entry.event, events.RolledOut) else 0
+            if is_full := count == _PAGE or steps >= _STEPS_A_PAGE:
+                break
+        if cursor.seq > before:
+            self._flush()
+            cursor.save(self.home, self.run_id)
+        return is_full
+
+    def _find_runs(self, cursor: Cursor) -> Cursor:
+        cursor.writer = self._token
+        cursor.save(self.home, self.run_id)
+        self.family = family = Family(self.client, self.home, self.started, self.began)
+        is_current = cursor.run == family.parent.id and cursor.revision == REVISION
+        if family.parent.deleted:
+            # Its traces may have been deleted too, so all is written again.
+            Cursor(family.experiment, family.parent.id, 0, self._token).save(self.home, self.run_id)
+            family.restore()
+            is_current = False
+        if cursor.run and cursor.run != family.parent.id:
+            family.drop_orphans(cursor.run)
+        seq = cursor.seq if is_current else 0
+        cursor = Cursor(family.experiment, family.parent.id, seq, self._token, revision=REVISION)
+        cursor.save(self.home, self.run_id)
+        return cursor
+
+    def _flush(self) -> None:
+        if self._traces:
+            trace_writer.write(self.client, self.family.experiment, self.family.parent.id, self._traces)
+            self._traces = []
+        self.family.flush()
+
+    def _take(self, entry: Entry) -> None:
+        family, parent, at = self.family, self.family.parent, entry.time
+        key = f"{parent.id}/{entry.seq}"
+        match event := entry.event:
+            case events.Started():
+                self._started(event)
+            case events.Planned():
+                parent.tag({f"plan.{name}": value for name, value in vars(event).items()})
+                self._withdraw(entry)
+            case events.Resumed():
+                self._withdraw(entry)
+            case events.Proposed():
+                self._candidate(event, at)
+            case events.RolledOut():
+                run = family.children.get(event.candidate, parent).id
+                self._traces.append(event_traces.of_rollout(event, Path(self.started.program).stem, key, run))
+            case events.Reflected():
+                model = self.started.models.get("reflector", "reflector")
+                self._traces.append(event_traces.of_reflection(event, model, key, parent.id, at))
+            case events.Spent():
+                self._traces.append(event_traces.of_spending(event, key, parent.id, at))
+            case events.Validated():
+                self._validated(event, at)
+            case events.StatusChanged(status="running"):
+                self._set_status("running", at)
+                parent.untag("cause", results.DESCRIPTION)
+            case events.Concluded():
+                results.conclude(family, event.result, at)
+                with locked(self.home.path / ".prompts.lock"):
+                    prompts.register(self.client, family, self.started, event.result, at)
+            case events.Compared():
+                results.compare(family, event.result, at)
+
+    def _withdraw(self, entry: Entry) -> None:
+        """A run that searches on has no verdict until its next final test."""
+        for earlier in self.journal.entries(kinds=(events.Concluded,)):
+            if earlier.seq < entry.seq and isinstance(earlier.event, events.Concluded):
+                results.withdraw(self.family, earlier.event.result, entry.time)
+
+    def _started(self, event: events.Started) -> None:
+        options = {k: without_passwords(v) if isinstance(v, str) else v for k, v in event.options.items()}
+        models = {f"model.{role}": name for role, name in event.models.items()}
+        facts = {"program": event.program, "against": event.against, "goal": event.goal or None}
+        facts |= {"tasks_digest": event.tasks_digest or None}
+        self.family.parent.set_params(options | models | facts)
+        self.family.parent.tag({"sandbox": ", ".join(event.sandbox) or "none"})
+
+    def _candidate(self, event: events.Proposed, at: float) -> None:
+        name = f"candidate {event.id}" if event.id else "baseline"
+        tags = {"origin": event.origin, "role": "candidate" if event.id else "baseline"}
+        if event.parents:
+            tags["parent_candidate"] = ",".join(map(str, event.parents))
+        if self.started.kind == "comparison":
+            name = "B" if event.id else "A"
+        run = self.family.child(event.id, name, at, tags)
+        run.set_params(event.values)  # MLflow cuts these short, so the files hold them whole.
+        for target, file in safe_names(event.values).items():
+            run.attach(f"targets/{file}.txt", shown(event.values[target]))
+        # The dashboard previews a .txt, and not a .diff.
+        if event.id and (baseline := self.journal.get(events.Proposed, "0")):
+            for file in ("changes.txt", "changes.diff"):
+                run.attach(file, unified(baseline.values, event.values))
+        if any(event.parents[:1]) and (parent := self.journal.get(events.Proposed, str(event.parents[0]))):
+            run.attach("changes-from-parent.txt", unified(parent.values, event.values))
+
+    def _validated(self, event: events.Validated, at: float) -> None:
+        best = event.score if event.best else None
+        whole = None if event.dropped else event.score
+        name = f"{event.split}_score"
+        self.family.parent.measure({name: whole, f"best_{name}": best}, at, event.rollouts)
+        if run := self.family.children.get(event.candidate):
+            run.measure({name: event.score, f"{event.split}_tasks": event.tasks, "val_cost": event.cost}, at)
+            run.tag({"dropped": "true" if event.dropped else None})
+            run.set_status("FINISHED", at)
+
+    def _set_status(self, state: Status, at: float) -> None:
+        self.family.parent.tag({"status": state})
+        self.family.parent.set_status(_STATUSES[state], at)
+
+    def _settle(self) -> None:
+        family, parent = self.family, self.family.parent
+        at = self.journal.time_before()
+        last = self.journal.last(events.StatusChanged)
+        # The engine holds the run's lock while it waits for this pass, so its own word comes first.
+        state = last.status if last and last.status != "running" else status(self.journal)
+        cause = last.message if last else ""
+        self._set_status(state, at)
+        parent.tag({"cause": cause or None})
+        if state != "running":
+            for run in family.children.values():
+                run.set_status("FINISHED", at)
+        if self.started.kind == "agent":
+            trace = event_traces.of_agent(self.journal, parent.id, self.began, at)
+            self.client.delete_traces(family.experiment, trace_ids=[trace.id])  # As it stood before a resume.
+            self._traces.append(trace)
+            parent.measure(asdict(trace.usage), at)
+            parent.tag({results.DESCRIPTION: description.warning(cause) if cause else None})
+        else:
+            results.settle(family, self.journal, state, cause, at)
+        self._flush()

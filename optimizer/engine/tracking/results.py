@@ -1,0 +1,105 @@
+"""Writes a run's verdict to MLflow, and takes it back when a resume sets it aside."""
+
+import json
+import math
+from dataclasses import asdict, replace
+
+from optimizer.core.values import Status
+from optimizer.engine import reports
+from optimizer.engine.journal.events import Comparison, Concluded, Result
+from optimizer.engine.journal.store import Journal, encode
+from optimizer.engine.reports import wording
+from optimizer.engine.reports.changes import unified
+from optimizer.engine.reports.summary import Evaluation, Summary, spending, summarize
+from optimizer.engine.tracking import description
+from optimizer.engine.tracking.family import Family
+
+DESCRIPTION = "mlflow.note.content"
+NAME = "mlflow.runName"
+_VERDICT_TAGS = ("verdict", "evidence", "stop_reason", "winner", "commonest_fault", DESCRIPTION)
+
+
+def conclude(family: Family, result: Result, at: float) -> None:
+    family.parent.tag({"verdict": result.verdict, "evidence": result.evidence})
+    family.parent.tag({"stop_reason": result.stop_reason, "winner": result.winner.candidate})
+    family.parent.tag({"commonest_fault": result.commonest_fault})
+    _measure(family, result, at)
+    _crown(family, result)
+
+
+def withdraw(family: Family, result: Result, at: float) -> None:
+    """MLflow cannot delete a metric, so each gets a last value of NaN."""
+    family.parent.untag(*_VERDICT_TAGS)
+    _measure(family, result, at, withdrawn=True)
+    _crown(family, None)
+
+
+def _measure(family: Family, result: Result, at: float, *, withdrawn: bool = False) -> None:
+    figures = {"baseline_score": result.baseline.score, "winner_score": result.winner.score}
+    measured = [(family.parent, figures | _differences(result))]
+    for contender in (result.baseline, result.challenger or result.winner):
+        if result.gain and contender.candidate in family.children:
+            measured.append((family.children[contender.candidate], {"test_score": contender.score}))
+    for run, values in measured:
+        if withdrawn:
+            values = {name: math.nan for name, value in values.items() if value is not None}
+        run.measure(values, at, result.usage.rollouts)
+
+
+def _differences(result: Result | Comparison) -> dict[str, float | None]:
+    found: dict[str, float | None] = {}
+    saving = result.saving if isinstance(result, Result) else None
+    for name, estimate in (("gain", result.gain), ("saving", saving)):
+        if estimate:
+            found |= {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    if result.faults:
+        found |= {f"{side}_faults": count for side, count in asdict(result.faults).items()}
+    return found
+
+
+def _crown(family: Family, result: Result | None) -> None:
+    for id, run in family.children.items():
+        if id and result and id == result.winner.candidate:
+            run.tag({"role": "winner", NAME: f"winner ({result.verdict}): candidate {id}"})
+        elif id:
+            run.tag({"role": "candidate", NAME: f"candidate {id}"})
+
+
+def compare(family: Family, result: Comparison, at: float) -> None:
+    family.parent.tag({"verdict": result.verdict, "commonest_fault": result.commonest_fault})
+    family.parent.measure({"a_score": result.a.score, "b_score": result.b.score} | _differences(result), at)
+    for id, side in enumerate((result.a, result.b)):
+        if run := family.children.get(id):
+            run.tag({"program": side.program, "model": side.model})
+            run.measure({"test_score": side.score, "seconds": side.seconds} | asdict(side.usage), at)
+
+
+def settle(family: Family, journal: Journal, state: Status, cause: str, at: float) -> None:
+    """Record how a run stands: its totals, its description and its report."""
+    parent = family.parent
+    summary = summarize(journal)
+    if summary.status == "running":  # The engine may still hold the run's lock while it waits for this.
+        summary = replace(summary, status=state)
+    if cause and state != "finished":  # First, since the dashboard shows only the top of a description.
+        summary = replace(summary, notes=(cause, *(note for note in summary.notes if note != cause)))
+    usage = spending(journal)[0]
+    parent.measure(asdict(usage), at, usage.rollouts)
+    if isinstance(summary, Evaluation):
+        parent.measure({"score": summary.score, "faults": summary.faults}, at, usage.rollouts)
+    winner_page = None
+    if isinstance(summary, Result):
+        parent.attach("changes.txt", unified(summary.baseline.values, summary.winner.values))
+        if summary.gain and summary.winner.candidate in family.children.keys() - {0}:
+            winner_page = family.page(family.children[summary.winner.candidate])
+    text = description.of(summary, _moved(journal, summary), family.page(parent), winner_page)
+    parent.tag({DESCRIPTION: text, "warnings": len(wording.warnings(summary))})
+    result = json.loads(encode(summary)) | {"status": state, "mlflow_run_id": parent.id}
+    parent.attach("result.json", json.dumps(result, indent=2))
+    parent.attach("report.html", reports.html(journal))
+
+
+def _moved(journal: Journal, summary: Summary) -> tuple[int, int] | None:
+    if isinstance(summary, Evaluation) or not summary.gain:
+        return None
+    tasks = summary if isinstance(summary, Comparison) else journal.last(Concluded)
+    return (len(tasks.fixed), len(tasks.broken)) if tasks else None

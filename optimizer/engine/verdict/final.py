@@ -1,0 +1,187 @@
+"""The final test: the baseline and the search's best candidate, run again on rollouts that chose neither."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+
+from optimizer.core.errors import BudgetSpent
+from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, Saving, Verdict
+from optimizer.engine.options import Options
+from optimizer.engine.reports.summary import so_far
+from optimizer.engine.scoring import agreement
+from optimizer.engine.scoring.costs import measure
+from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
+from optimizer.engine.verdict import power, rounds
+from optimizer.engine.verdict.interval import quantile
+from optimizer.engine.verdict.pairs import Pairs
+from optimizer.engine.verdict.sequential import alpha_after, look_sizes, tails
+from optimizer.engine.verdict.splits import Splits
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the pairs so far show."""
+
+    gain: Gain
+    saving: Saving | None
+    margin: float | None
+    tail: float
+
+    @property
+    def verdict(self) -> Verdict:
+        gain, saving = self.gain, self.saving
+        if self.margin is None:
+            return "improved" if gain.low > 0 else "unconfirmed" if gain.mean > 0 else "no_gain"
+        if saving and saving.low > 0 and gain.low > -self.margin:
+            return "cheaper"
+        if gain.low > 0:
+            return "improved"
+        return "unconfirmed" if saving and saving.mean > 0 and gain.mean > -self.margin else "no_gain"
+
+    def is_clear(self, detectable: float) -> bool:
+        """Whether it is confirmed, or is behind and has ruled out what the test was sized to find."""
+        if self.margin is None:
+            return self.gain.low > 0 or (self.gain.mean <= 0 and self.gain.high < detectable)
+        saves_nothing = self.saving is None or self.saving.high <= 0
+        is_worse = self.gain.mean <= -self.margin and self.gain.high < 0
+        return self.verdict == "cheaper" or saves_nothing or is_worse
+
+    def more_pairs(self, done: int, alpha: float) -> int:
+        """For whichever of the gain and the saving is further from its bound."""
+        claims = [(self.gain.mean + (self.margin or 0), self.gain.mean - self.gain.low)]
+        if self.saving:
+            claims.append((self.saving.mean, self.saving.mean - self.saving.low))
+        bound = quantile(done + 1, self.tail)
+        needs = (power.more_pairs(done, lead, reach / bound, alpha) for lead, reach in claims if reach)
+        return max(needs, default=power.FEWEST_PAIRS)
+
+
+class FinalTest:
+    def __init__(self, evaluator: Evaluator, splits: Splits, options: Options, challenger: Candidate) -> None:
+        self.evaluator = evaluator
+        self.journal = evaluator.journal
+        self.splits = splits
+        self.options = options
+        self.margin = options.margin if options.seeks_saving else None
+        self.baseline = evaluator.candidates[0]
+        self.challenger = challenger
+        self.number = self.journal.count(Concluded)
+        self.pairs = Pairs(splits.evidence, splits.leaders, measure(options))
+        self.stopped_early = False
+
+    def conclude(self, stop_reason: str | None) -> Concluded:
+        look = self._run() if self.challenger.id != self.baseline.id else None
+        result = replace(
+            so_far(self.journal),
+            status="finished",
+            stop_reason=stop_reason,
+            evidence=self.splits.evidence,
+            faults=self.pairs.faults,
+            commonest_fault=self.pairs.commonest_fault,
+            margin=self.margin,
+            agreement=self.splits.agreement,
+        )
+        if look is None:
+            return Concluded(result)
+        before, after = self.pairs.scores
+        old = Contender(self.baseline.values, before, self.baseline.id, result.baseline.model)
+        new = Contender(self.challenger.values, after, self.challenger.id, self.options.move_to)
+        next_alpha = alpha_after(rounds.failed_tests(self.journal) + 1)
+        unsettled = look.verdict == "unconfirmed"
+        result = replace(
+            result,
+            verdict=look.verdict,
+            baseline=old,
+            winner=old if look.verdict == "no_gain" else new,
+            challenger=new,
+            gain=look.gain,
+            saving=look.saving,
+            stopped_early=self.stopped_early,
+            more_pairs=look.more_pairs(self.pairs.weight, next_alpha) if unsettled else None,
+        )
+        return Concluded(result, self.pairs.fixed, self.pairs.broken)
+
+    def _run(self) -> Look | None:
+        """The last look, or None if no pair has scores."""
+        rounds.begin(self.journal, self.splits, self.number)
+        self._collect(rounds.earlier_cases(self.journal, self.number))
+        self._note_earlier_rounds()
+        self.evaluator.budget.testing = True
+        earlier = self.pairs.weight
+        alpha = rounds.alpha(self.journal)
+        sizes, batches = self._schedule()
+        detectable = power.detectable(earlier + sizes[-1], alpha) or 1.0
+        planned = len(self.splits.test) * self.splits.repeats
+        ran_before = self.pairs.ran
+        for at, batch in enumerate(batches):
+            try:
+                self._pay_for(batch)
+            except BudgetSpent:
+                done = self.pairs.ran - ran_before
+                self._note(f"The budget ended the final test after {done} of {planned} pairs.")
+                # This look is then the last, of a shorter design.
+                reached = max(self.pairs.weight - earlier, 1 + max(sizes[:at], default=0))
+                look = self._look(tails((*sizes[:at], reached), alpha, earlier)[-1])
+                break
+            look = self._look(tails(sizes, alpha, earlier)[at])
+            if self.pairs.common_failure:
+                break
+            if look and look.is_clear(detectable):
+                self.stopped_early = batch is not batches[-1]
+                break
+        self._note(*self.pairs.notices)
+        return look
+
+    def _schedule(self) -> tuple[tuple[int, ...], list[list[Case]]]:
+        """How much evidence there is at each look, and the cases that lead up to it."""
+        splits = self.splits
+        smallest = power.smallest_look(self.margin)
+        if splits.evidence == "repeats":
+            width = len(splits.test)
+            ends = look_sizes(splits.repeats, max(2, math.ceil(smallest / width)))
+            batches = [rounds.cases(splits.test, range(*span), self.number) for span in pairwise((0, *ends))]
+            return tuple(end * width for end in ends), batches
+        by_leader: dict[str, list[str]] = {}
+        for task in splits.test:
+            by_leader.setdefault(splits.leaders.get(task, task), []).append(task)
+        groups = list(by_leader.values())
+        # A task that is run again is no new evidence, so the design of several looks would not hold.
+        repeats_tasks = not self.pairs.tasks.isdisjoint(splits.test)
+        ends = (len(groups),) if repeats_tasks else look_sizes(len(groups), smallest)
+        parts = [list(chain(*groups[start:end])) for start, end in pairwise((0, *ends))]
+        return ends, [rounds.cases(part, range(splits.repeats), self.number) for part in parts]
+
+    def _pay_for(self, cases: list[Case]) -> None:
+        if self.splits.agreement:
+            answered = agreement.adopt_answers(self.evaluator, [case.task for case in cases], "test")
+            cases = [case for case in cases if case.task in answered]
+        try:
+            self.evaluator.run([self.baseline, self.challenger], cases, "test")
+        finally:
+            self._collect(cases)
+
+    def _collect(self, cases: list[Case]) -> None:
+        self.pairs.collect(self.evaluator, self.baseline, self.challenger, cases)
+
+    def _look(self, tail: float) -> Look | None:
+        if not self.pairs.graded:
+            return None
+        gain = self.pairs.gain(tail, rare_losses=self.margin is not None)
+        return Look(gain, self.pairs.saving(tail), self.margin, tail)
+
+    def _note_earlier_rounds(self) -> None:
+        if reused := rounds.reused(self.journal, self.splits, self.number):
+            looks = sum(bool(concluded.result.gain) for concluded in self.journal.all(Concluded))
+            self._note(
+                f"This is look {looks + 1} at the test split: {reused} of its {len(self.splits.test)} tasks "
+                "have been in a test before. New tasks would be better evidence."
+            )
+        if rounds.failed_tests(self.journal):
+            self._note(
+                "An earlier test of this run confirmed nothing, so later intervals are wider than usual. "
+                "That keeps the chance of a false verdict, over all of its tests, under 5%."
+            )
+
+    def _note(self, *messages: str) -> None:
+        for message in messages:
+            self.journal.append(Noted(message))

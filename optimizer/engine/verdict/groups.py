@@ -1,0 +1,135 @@
+"""Which tasks are one piece of evidence: duplicates, near-duplicates, and the groups that they declare."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optimizer.core.values import Task
+from optimizer.engine.program.tasks import files_hash, identity
+from optimizer.engine.verdict.wordings import Asked, rewordings
+
+Group = list[Task]
+Link = tuple[int, int]
+
+LARGEST_SHARE_OF_WORDINGS = 1 / 3
+"""If more of the tasks resemble one another, they come from a template."""
+TASKS_PER_LABEL = 3
+"""On average. With fewer, the answers do not recur."""
+LONGEST_LABEL = 100
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: list[Group]
+    """Every task, in the order given."""
+    distinct: list[Task]
+    """The first of each set of exact duplicates."""
+    labels: dict[str, int]
+    """How many tasks have each label. Empty if the expected answers are not labels."""
+    notices: list[str]
+
+    @property
+    def leaders(self) -> dict[str, str]:
+        """For each task that is not alone, the id of its group's first task."""
+        return {task.id: group[0].id for group in self.groups if len(group) > 1 for task in group}
+
+
+def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -> Grouping:
+    """`columns` are those of the metadata that the program reads. By default it reads all."""
+    asked = [Asked([task.input, _read(task, columns)], _answer(task)) for task in tasks]
+    questions = [(identity(task), _text(_read(task, columns))) for task in tasks]
+    duplicates = list(_same(zip(questions, (one.answer for one in asked), strict=True)))
+    copies = {copy for _, copy in duplicates}
+    distinct = [position for position in range(len(tasks)) if position not in copies]
+    reworded = _reworded(asked, distinct)
+    declared = list(_same(task.group for task in tasks))
+
+    links = [*duplicates, *(link for found in reworded for link in _chain(found)), *declared]
+    groups = [[tasks[position] for position in found] for found in _connected(len(tasks), links)]
+    notices = []
+    if duplicates:
+        notices.append(f"Duplicates: {len(duplicates):,} {_example(tasks, duplicates[0], 'repeats')}.")
+    if reworded:
+        notices.append(
+            f"Near-duplicates: {sum(map(len, reworded)):,} tasks are wordings of {len(reworded):,} "
+            f"{_example(tasks, (reworded[0][0], reworded[0][1]), 'resembles')}."
+        )
+    if declared:
+        notices.append(f"Declared groups: {len({task.group for task in tasks} - {None}):,}.")
+    if links:
+        notices.append(
+            f"So {len(tasks):,} tasks count as {len(groups):,}: a group stays in one split, and counts once."
+        )
+    notices = [" ".join(notices)] if notices else []
+    if conflicts := list(_same(questions[at] if tasks[at].hidden is None else None for at in distinct)):
+        first, second = (tasks[distinct[at]].id for at in conflicts[0])
+        notices.append(
+            f'Tasks "{first}" and "{second}" show the program the same and expect different answers '
+            f"({len(conflicts):,} such in all). They count as different tasks; no prompt can satisfy both."
+        )
+    return Grouping(groups, [tasks[position] for position in distinct], _labels(tasks), notices)
+
+
+def label(task: Task) -> str:
+    return task.expected if isinstance(task.expected, str) else _text(task.expected)
+
+
+def _labels(tasks: Sequence[Task]) -> dict[str, int]:
+    counts = Counter(map(label, tasks))
+    recur = 2 <= len(counts) <= len(tasks) / TASKS_PER_LABEL
+    return dict(counts.most_common()) if recur and max(map(len, counts)) <= LONGEST_LABEL else {}
+
+
+def _reworded(asked: Sequence[Asked], distinct: Sequence[int]) -> list[list[int]]:
+    """The positions of each set of near-duplicates."""
+    found = _connected(len(distinct), rewordings([asked[position] for position in distinct]))
+    largest = max(2, LARGEST_SHARE_OF_WORDINGS * len(distinct))
+    return [[distinct[at] for at in members] for members in found if 2 <= len(members) <= largest]
+
+
+def _read(task: Task, columns: Collection[str] | None) -> dict[str, Any]:
+    return {name: value for name, value in task.metadata.items() if columns is None or name in columns}
+
+
+def _answer(task: Task) -> Hashable:
+    return _text(task.expected), files_hash(task.files), files_hash(task.hidden)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _example(tasks: Sequence[Task], link: Link, verb: str) -> str:
+    return f'(as "{tasks[link[1]].id}" {verb} "{tasks[link[0]].id}")'
+
+
+def _same(keys: Iterable[Hashable]) -> Iterator[Link]:
+    """Links each position to the first with its key, unless that is None."""
+    firsts: dict[Hashable, int] = {}
+    for position, key in enumerate(keys):
+        if key is not None and firsts.setdefault(key, position) != position:
+            yield firsts[key], position
+
+
+def _chain(positions: Sequence[int]) -> list[Link]:
+    return [(positions[0], position) for position in positions[1:]]
+
+
+def _connected(count: int, links: Iterable[Link]) -> list[list[int]]:
+    """The sets of positions that the links join, each in order, by their first position."""
+    parents = list(range(count))
+
+    def root(position: int) -> int:
+        while parents[position] != position:
+            parents[position] = parents[parents[position]]
+            position = parents[position]
+        return position
+
+    for one, other in links:
+        parents[root(other)] = root(one)
+    members: dict[int, list[int]] = {}
+    for position in range(count):
+        members.setdefault(root(position), []).append(position)
+    return list(members.values())

@@ -1,0 +1,145 @@
+"""Which tasks a final test takes. A run has one round of testing for each time that its budget was raised.
+
+A round follows from the budget and from the rounds before it, so a resume finds the same one again. Once it
+has begun it is recorded, and a larger budget no longer changes it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Task
+from optimizer.engine.journal.events import Concluded, Decided, Result, RolledOut
+from optimizer.engine.journal.store import Journal
+from optimizer.engine.program.tasks import identity
+from optimizer.engine.reports.summary import SPLITS
+from optimizer.engine.scoring.evaluator import Case
+from optimizer.engine.verdict.power import FEWEST_PAIRS
+from optimizer.engine.verdict.sequential import alpha_after
+from optimizer.engine.verdict.splits import TEST_SHARE, Splits
+
+OCCURRENCES = 1_000_000
+"""Each round has occurrences of its own, far from the search's, so its seeds are new."""
+HEADROOM = 2
+"""A longer test may take this many times the pairs that would probably settle it, and stops when it can."""
+
+
+def recorded_splits(journal: Journal, tasks: Sequence[Task]) -> Splits | None:
+    decided = journal.get(Decided, SPLITS)
+    if decided is None:
+        return None
+    if "leaders" in decided.value:
+        return Splits(**decided.value)
+    # The first release recorded no groups, and counted tasks with the same input once.
+    firsts: dict[str, str] = {}
+    leaders = {task.id: firsts.setdefault(identity(task), task.id) for task in tasks}
+    return Splits(**decided.value, leaders=leaders)
+
+
+def record_splits(journal: Journal, splits: Splits) -> None:
+    journal.append(Decided(SPLITS, asdict(splits)))
+
+
+def next_round(journal: Journal, splits: Splits, cap: int) -> Splits:
+    """The run's splits, with the test that this cap pays for. The tasks that are left are its spare ones."""
+    number = journal.count(Concluded)
+    seen = _seen_groups(journal, splits, number)
+    held = sorted(splits.test + splits.spare, key=lambda task: splits.leaders.get(task, task) in seen)
+    if recorded := journal.get(Decided, f"round/{number}"):
+        test, repeats = recorded.value["tasks"], recorded.value["repeats"]
+    elif unsettled := to_settle(journal, splits):
+        test, repeats = _longer(splits, _unseen(splits, seen), unsettled, cap)
+    else:
+        test, repeats = held[: _size(journal, splits, cap)], splits.repeats
+    taken = set(test)
+    return replace(splits, test=test, repeats=repeats, spare=[task for task in held if task not in taken])
+
+
+def to_settle(journal: Journal, splits: Splits) -> Result | None:
+    """The last result, if more pairs can settle it. A raised budget then goes to them, not to the search."""
+    last = journal.last(Concluded)
+    if last is None or not last.result.more_pairs:
+        return None
+    unseen = _unseen(splits, _seen_groups(journal, splits, journal.count(Concluded)))
+    groups = {splits.leaders.get(task, task) for task in unseen}
+    enough = splits.evidence == "repeats" or last.result.more_pairs <= len(groups)
+    return last.result if enough else None
+
+
+def begin(journal: Journal, splits: Splits, number: int) -> None:
+    journal.append(Decided(f"round/{number}", {"tasks": splits.test, "repeats": splits.repeats}))
+
+
+def cases(tasks: Sequence[str], repeats: range, number: int) -> list[Case]:
+    return [Case(task, OCCURRENCES * (number + 1) + repeat) for repeat in repeats for task in tasks]
+
+
+def earlier_cases(journal: Journal, number: int) -> list[Case]:
+    found = []
+    for earlier in range(number):
+        if recorded := journal.get(Decided, f"round/{earlier}"):
+            found += cases(recorded.value["tasks"], range(recorded.value["repeats"]), earlier)
+    return found
+
+
+def reused(journal: Journal, splits: Splits, number: int) -> int:
+    """How many of this round's tasks an earlier round has had."""
+    seen = _seen_groups(journal, splits, number)
+    return sum(splits.leaders.get(task, task) in seen for task in splits.test)
+
+
+def failed_tests(journal: Journal) -> int:
+    results = (concluded.result for concluded in journal.all(Concluded))
+    return sum(bool(result.gain) and result.verdict in ("unconfirmed", "no_gain") for result in results)
+
+
+def alpha(journal: Journal) -> float:
+    """The chance of a false verdict that the next round may take."""
+    return alpha_after(failed_tests(journal))
+
+
+def _size(journal: Journal, splits: Splits, cap: int) -> int:
+    """The test grows by its share of each raise, as far as that leaves room for a proposal."""
+    raised = cap - splits.budget if splits.budget else 0
+    size = len(splits.test) + int(raised * TEST_SHARE) // splits.per_test_task
+    if last := journal.last(Concluded):
+        spent = last.result.usage.rollouts
+        if cap < (needed := spent + splits.proposal + splits.reserved):
+            raise UsageError(f"One more proposal and a new final test need --max-rollouts {needed}.")
+        size = min(size, (cap - spent - splits.proposal) // splits.per_test_task)
+    return size
+
+
+def _longer(splits: Splits, unseen: list[str], unsettled: Result, cap: int) -> tuple[list[str], int]:
+    """The tasks and repeats of a test that goes on."""
+    repeated = splits.evidence == "repeats"
+    pairs_per_step = len(splits.test) if repeated else 1
+    rollouts_per_step = 2 * len(splits.test) if repeated else splits.per_test_task
+    spent = unsettled.usage.rollouts
+    if cap < (needed := spent + rollouts_per_step * math.ceil(FEWEST_PAIRS / pairs_per_step)):
+        raise UsageError(f"More pairs for the final test need --max-rollouts {needed}.")
+    wanted = math.ceil(HEADROOM * (unsettled.more_pairs or 0) / pairs_per_step)
+    steps = min(wanted, (cap - spent) // rollouts_per_step)
+    return (splits.test, steps) if repeated else (unseen[:steps], splits.repeats)
+
+
+def cap_to_settle(unsettled: Result, splits: Splits) -> int:
+    """The cap on rollouts that pays for the pairs which would probably settle it."""
+    pairs = unsettled.more_pairs or 0
+    if splits.evidence == "repeats":
+        return unsettled.usage.rollouts + 2 * len(splits.test) * math.ceil(pairs / len(splits.test))
+    return unsettled.usage.rollouts + pairs * splits.per_test_task
+
+
+def _unseen(splits: Splits, seen: set[str]) -> list[str]:
+    return [task for task in splits.test + splits.spare if splits.leaders.get(task, task) not in seen]
+
+
+def _seen_groups(journal: Journal, splits: Splits, number: int) -> set[str]:
+    """Those that a round before this one has run."""
+    if not number or splits.evidence == "repeats":
+        return set()
+    earlier = range(OCCURRENCES, OCCURRENCES * (number + 1))
+    records = journal.all(RolledOut, steps=False)
+    return {splits.leaders.get(one.task, one.task) for one in records if one.occurrence in earlier}

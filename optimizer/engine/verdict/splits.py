@@ -1,0 +1,343 @@
+"""Splits the tasks and sizes the search, so that the budget buys proposals and still pays for the test."""
+
+import math
+import random
+import sys
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from optimizer.core.errors import UsageError
+from optimizer.core.values import Task
+from optimizer.engine.journal.events import Evidence
+from optimizer.engine.options import Options
+from optimizer.engine.verdict import power
+from optimizer.engine.verdict.groups import Group, Grouping, find_groups, label
+
+FEWEST_TO_SPLIT = 15
+"""A test of under five tasks can confirm nothing, and train and validation need as many."""
+FIRST_HEAT = 16
+"""Validation rollouts after which a race may first be decided."""
+FEWEST_VAL_TASKS = 3
+FEWEST_TEST_PAIRS = 3
+
+TEST_SHARE = 0.34
+"""Of the budget."""
+DECLARED_TEST_SHARE = 0.6
+"""More of the budget goes to a test split that the user chose, so that it is used whole where it can be."""
+VAL_PASSES, DECLARED_VAL_PASSES = 5, 4
+"""How many times the search's budget could score the whole validation split."""
+REFERENCE_SHARE = 0.35
+"""Of the search's budget, for the baseline's answers where they stand in for expected ones."""
+SMALLEST_MINIBATCH, LARGEST_MINIBATCH = 2, 8
+MINIBATCHES = 12
+"""The search's budget buys at least this many, unless they would be too small."""
+DEFAULT_HEATS = 9
+"""With too few tasks to split, the default search tries the baseline and eight proposals."""
+REPEATED_TEST_SHARE = 0.5
+CASES_BY_BUDGET = ((40, 4), (16, 3), (0, 2))
+"""With too few tasks to split: from which budget up a candidate meets how many cases. One is never enough,
+because there is then no Pareto front, and one lucky rollout looks perfect."""
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a run can afford unasked, which depends on how slow its model is."""
+
+    search_rollouts: int
+    repeated_pairs: int
+    repeated_cases: int
+
+
+ON_ENDPOINT = Defaults(search_rollouts=300, repeated_pairs=10, repeated_cases=4)
+ON_LOCAL_MODEL = Defaults(search_rollouts=100, repeated_pairs=6, repeated_cases=3)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Which tasks serve what. Fixed when a run starts, but for the spare tasks that a longer test takes."""
+
+    evidence: Evidence
+    train: list[str]
+    val: list[str]
+    test: list[str]
+    search_repeats: int
+    repeats: int
+    minibatch: int
+    dropped: int = 0
+    """Tasks left out because one of their group is in a later split."""
+    spare: list[str] = field(default_factory=list)
+    leaders: dict[str, str] = field(default_factory=dict)
+    """For each test or spare task that is in a group, the group's first task."""
+    budget: int = 0
+    """The cap on rollouts that they were sized for."""
+    agreement: bool = False
+    """Whether each task costs one more rollout, whose output is then its expected answer."""
+
+    @classmethod
+    def all_test(cls, tasks: list[str], repeats: int) -> "Splits":
+        """For a run without a search."""
+        return cls("held_out", train=[], val=[], test=tasks, search_repeats=0, repeats=repeats, minibatch=0)
+
+    @property
+    def per_test_task(self) -> int:
+        return 2 * self.repeats + self.agreement
+
+    @property
+    def reserved(self) -> int:
+        return len(self.test) * self.per_test_task
+
+    @property
+    def weight(self) -> int:
+        """How many independent pieces of evidence the whole test gives."""
+        if self.evidence == "repeats":
+            return len(self.test) * self.repeats
+        return len({self.leaders.get(task, task) for task in self.test})
+
+    @property
+    def heat(self) -> int:
+        return min(FIRST_HEAT, len(self.val) * self.search_repeats)
+
+    @property
+    def proposal(self) -> int:
+        """The rollouts that it takes to try one proposal."""
+        return self.heat if self.evidence == "repeats" else 2 * self.minibatch + self.heat
+
+    @property
+    def least(self) -> int:
+        references = len({*self.train, *self.val}) if self.agreement else 0
+        return references + self.heat + self.proposal + self.reserved
+
+    def proposals(self, budget: int) -> int:
+        return 1 + (budget - self.least) // self.proposal
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What the final test is for. By default it confirms whatever gain a share of the budget can."""
+
+    detect: float | None = None
+    margin: float | None = None
+    agreement: bool = False
+
+    @classmethod
+    def of(cls, options: Options) -> "Aim":
+        return cls(options.detect, options.margin if options.seeks_saving else None)
+
+    @property
+    def needed(self) -> int:
+        """The fewest pairs that serve it."""
+        to_detect = power.pairs_to_detect(self.detect) if self.detect else 0
+        return max(to_detect, power.fewest_for_margin(self.margin) if self.margin else 0)
+
+    @property
+    def wanted(self) -> int:
+        return max(self.needed, power.pairs_for_margin(self.margin) if self.margin else 0)
+
+
+@dataclass(frozen=True)
+class _Pools:
+    """Shuffled groups, by the split that they declare."""
+
+    test: list[Group]
+    val: list[Group]
+    rest: list[Group]
+    dropped: int
+
+    @property
+    def groups(self) -> list[Group]:
+        return self.test + self.val + self.rest
+
+
+def plan(
+    tasks: Sequence[Task] | Grouping,
+    budget: int | None,
+    *,
+    seed: int,
+    repeats: int | None,
+    local: bool,
+    aim: Aim | None = None,
+) -> tuple[Splits, int]:
+    """The run's splits and its cap on rollouts."""
+    grouping = tasks if isinstance(tasks, Grouping) else find_groups(tasks)
+    pools = _pools(grouping, random.Random(seed))
+    defaults = ON_LOCAL_MODEL if local else ON_ENDPOINT
+    aim = aim or Aim()
+    originals = {task.id for task in grouping.distinct}
+    few = sorted(_ids(pools.groups), key=lambda task: task not in originals)[: FEWEST_TO_SPLIT - 1]
+
+    def splits_for(cap: int) -> Splits:
+        if pools.test or len(grouping.distinct) >= FEWEST_TO_SPLIT:
+            return _hold_out(pools, cap, repeats or 1, defaults, aim)
+        return _repeat(few, cap, repeats, defaults, aim)
+
+    if budget is None:
+        unbounded = pools.test or pools.val or aim.wanted
+        roomy = splits_for(sys.maxsize if unbounded else 2 * defaults.search_rollouts)
+        search = DEFAULT_HEATS * roomy.heat if roomy.evidence == "repeats" else defaults.search_rollouts
+        budget = roomy.reserved + (search if aim.wanted else max(search, roomy.reserved))
+    splits = splits_for(budget)
+    if splits.least > budget:
+        caps = range(budget, splits_for(sys.maxsize).least + 1)
+        needed = caps[bisect_left(caps, True, key=lambda cap: splits_for(cap).least <= cap)]
+        sized = f" of {splits.weight:,} pairs" if aim.needed else ""
+        raise UsageError(
+            f"--max-rollouts {budget} does not buy one proposal: the baseline, one rewrite and the final "
+            f"test{sized} need {needed}. Pass --max-rollouts {needed} or more."
+        )
+    leaders = grouping.leaders
+    held = {task: leaders[task] for task in splits.test + splits.spare if task in leaders}
+    splits = replace(splits, leaders=held, budget=budget)
+    if aim.margin:
+        _check_margin(splits, aim.margin, len(pools.groups), declared=bool(pools.test))
+    return splits, budget
+
+
+def remarks(splits: Splits, aim: Aim, tasks: int) -> list[str]:
+    """What the splits of that many tasks leave out, or cannot do."""
+    found = []
+    if splits.dropped:
+        found.append(f"{splits.dropped} tasks are left out: each has a duplicate in another split.")
+    if unused := tasks - splits.dropped - len({*splits.train, *splits.val, *splits.test, *splits.spare}):
+        found.append(f"{unused:,} of the {tasks:,} tasks are left out: their splits are full at this budget.")
+    if splits.weight < power.FEWEST_PAIRS:
+        found.append(
+            f"The final test has {splits.weight} independent pairs, and it takes {power.FEWEST_PAIRS} to "
+            "confirm any gain. Add tasks that differ, or raise --max-rollouts."
+        )
+    elif aim.detect and splits.weight < aim.needed:
+        found.append(
+            f"--detect {aim.detect:g} needs {aim.needed:,} test pairs, and these tasks give "
+            f"{splits.weight:,}. A gain of that size may well stay unconfirmed. Add tasks."
+        )
+    return found
+
+
+def _check_margin(splits: Splits, margin: float, groups: int, *, declared: bool) -> None:
+    fewest = power.fewest_for_margin(margin)
+    if splits.weight >= fewest:
+        return
+    if declared:
+        mend = f'Mark at least {fewest} distinct tasks "test"'
+    else:
+        mend = f"Give at least {2 * fewest} distinct tasks, where there are {groups}"
+    raise UsageError(
+        f"Too few tasks to confirm --margin {margin:g}: even if no pair disagreed, the final test would "
+        f"need {fewest} tasks, and it has {splits.weight}. {mend}, or widen --margin."
+    )
+
+
+def _pools(grouping: Grouping, rng: random.Random) -> _Pools:
+    pools: dict[str | None, list[Group]] = {"test": [], "val": [], "train": [], None: []}
+    dropped = 0
+    for group in grouping.groups:
+        declared = {task.split for task in group}
+        split = next(name for name in pools if name in declared)
+        kept = [task for task in group if task.split in (split, None)]
+        pools[split].append(kept)
+        dropped += len(group) - len(kept)
+    for pool in pools.values():
+        rng.shuffle(pool)
+    if grouping.labels:
+        pools = {split: _stratified(pool, rng) for split, pool in pools.items()}
+    return _Pools(pools["test"], pools["val"], pools[None] + pools["train"], dropped)
+
+
+def _stratified(groups: list[Group], rng: random.Random) -> list[Group]:
+    """With each label spread evenly, so that any stretch of them holds its share of each."""
+    labels = [label(group[0]) for group in groups]
+    counts = Counter(labels)
+    ranks = {name: rng.random() for name in counts}
+    places = []
+    for name in labels:
+        places.append(ranks[name] / counts[name])
+        ranks[name] += 1
+    return [groups[at] for at in sorted(range(len(groups)), key=places.__getitem__)]
+
+
+def _hold_out(pools: _Pools, budget: int, repeats: int, defaults: Defaults, aim: Aim) -> Splits:
+    held, val, rest = pools.test, pools.val, pools.rest
+    _check_pools(pools)
+    rollouts_per_task = 2 * repeats + aim.agreement
+    test_size = _test_size(budget, rollouts_per_task, len(held), defaults, aim)
+    if not held:
+        wanted = max(len(pools.groups) // 3, power.FEWEST_PAIRS, aim.wanted)
+        cut = max(1, min(wanted, len(rest) // 2))
+        held, rest = rest[:cut], rest[cut:]
+    test_ids = _ids(held[:test_size])[:test_size]
+
+    search = budget - rollouts_per_task * len(test_ids)
+    references = max(2 * FEWEST_VAL_TASKS, int(search * REFERENCE_SHARE)) if aim.agreement else 0
+    search -= references
+    passes = DECLARED_VAL_PASSES if val else VAL_PASSES
+    val_size = max(FEWEST_VAL_TASKS, search // passes)
+    if not val:
+        cut = min(val_size, len(rest) // 2)
+        val, rest = rest[:cut], rest[cut:]
+    val_ids = _ids(val)[:val_size]
+
+    train_ids = _ids(rest)[: references - len(val_ids)] if aim.agreement else _ids(rest)
+    minibatch = max(SMALLEST_MINIBATCH, min(LARGEST_MINIBATCH, search // MINIBATCHES))
+    return Splits(
+        "held_out",
+        train=train_ids,
+        val=val_ids,
+        test=test_ids,
+        search_repeats=1,
+        repeats=repeats,
+        minibatch=min(minibatch, len(train_ids)),
+        dropped=pools.dropped,
+        spare=_ids(held[test_size:]),
+        agreement=aim.agreement,
+    )
+
+
+def _check_pools(pools: _Pools) -> None:
+    if len(pools.rest) >= 1 + [pools.test, pools.val].count([]):
+        return
+    if not pools.test and not pools.val:
+        raise UsageError(
+            f"The tasks form {len(pools.rest)} groups, and train, validation and test need one each. "
+            "Declare smaller groups, or none."
+        )
+    grouped = f" {pools.dropped} more are in a group with a task of another split." if pools.dropped else ""
+    raise UsageError(
+        f'The "split" column leaves {len(pools.rest)} tasks to learn from.{grouped} Mark more of them '
+        '"train", or remove the column to have the tasks split for you.'
+    )
+
+
+def _test_size(budget: int, rollouts_per_task: int, declared: int, defaults: Defaults, aim: Aim) -> int:
+    if aim.margin:
+        rollouts = max(int(budget * DECLARED_TEST_SHARE), budget - defaults.search_rollouts)
+        return max(aim.needed, min(max(aim.wanted, declared), rollouts // rollouts_per_task))
+    share = DECLARED_TEST_SHARE if declared else TEST_SHARE
+    return aim.needed or max(power.FEWEST_PAIRS, int(budget * share) // rollouts_per_task)
+
+
+def _repeat(ids: list[str], budget: int, repeats: int | None, defaults: Defaults, aim: Aim) -> Splits:
+    wanted_pairs = max(defaults.repeated_pairs, 2 * len(ids))
+    affordable_pairs = max(FEWEST_TEST_PAIRS, int(budget * REPEATED_TEST_SHARE) // 2)
+    pairs = aim.needed if aim.detect else min(wanted_pairs, affordable_pairs)
+    affordable_cases = next(cases for least, cases in CASES_BY_BUDGET if budget >= least)
+    cases = min(defaults.repeated_cases, affordable_cases)
+    search_repeats = math.ceil(cases / len(ids))
+    return Splits(
+        "repeats",
+        train=ids,
+        val=ids,
+        test=ids,
+        search_repeats=search_repeats,
+        repeats=repeats or math.ceil(pairs / len(ids)),
+        minibatch=len(ids) * search_repeats,
+        agreement=aim.agreement,
+    )
+
+
+def _ids(groups: list[Group]) -> list[str]:
+    """Duplicates come last, so that a split cut short by the budget loses them first."""
+    singles = [group[0].id for group in groups]
+    copies = zip_longest(*(group[1:] for group in groups if len(group) > 1))
+    return singles + [task.id for row in copies for task in row if task is not None]

@@ -1,7 +1,0 @@
-"""MLflow as a view of the journal. Only processes of its own import MLflow; this package's names do not."""
-
-from optimizer.tracking.cursor import mlflow_run_id, recorded_as, run_url, server_url
-from optimizer.tracking.dashboard import ui
-from optimizer.tracking.follower import follow, sync
-
-__all__ = ["follow", "mlflow_run_id", "recorded_as", "run_url", "server_url", "sync", "ui"]

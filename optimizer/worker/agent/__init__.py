@@ -1,0 +1,1 @@
+"""Running an agent under a replay of its saved calls."""

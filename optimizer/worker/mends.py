@@ -1,0 +1,239 @@
+"""Which declaration would give a program what it failed to find."""
+
+import linecache
+import os
+import re
+import socket
+from dataclasses import dataclass
+from traceback import walk_tb
+from types import FrameType
+from typing import Any
+
+from optimizer.sandbox.policy import inside, is_private
+from optimizer.worker.loader import Layout
+from optimizer.worker.messages import Surroundings
+from optimizer.worker.watch import Watch
+
+_PROJECT = "access = Access(project=True)"
+_DECLARATION = re.compile(r"access = Access\(\w+=\[.*?\]\)")
+_CHANGING = re.compile(
+    r"""["'][wax]b?\+?["']|["']rb?\+["']|chmod|chown|utime|unlink|remove|rename|mkdir|rmdir|truncate"""
+)
+_DATABASE_FAILURE = re.compile("unable to open|readonly|read-only|no such table|disk I/O")
+_UNREACHED = re.compile(r"Permission denied|Operation not permitted|resolve host|translate host|Errno 13\b")
+_DRIVERS_PEER = re.compile(
+    r"""(?:server at|resolve host|host name|host:) ["']([\w.-]+)["'](?: \(.*?\))?(?:, port:? '?(\d+))?"""
+)
+"""How libpq and psycopg name a server."""
+
+
+@dataclass(frozen=True)
+class Mend:
+    advice: str
+    denied: bool = True
+    """Whether the rollout surely failed for want of the declaration."""
+
+    def is_in(self, text: str) -> bool:
+        """The gateway's refusals name their own mend."""
+        declaration = _DECLARATION.search(self.advice)
+        return declaration is not None and declaration[0] in text
+
+
+@dataclass(frozen=True)
+class Mends:
+    layout: Layout
+    given: Surroundings
+    watch: Watch
+    writable: tuple[str, ...]
+    sandbox: bool
+
+    def of_error(self, error: BaseException, said: str) -> Mend | None:
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+        if self.sandbox and (found := _DECLARATION.search(said)):
+            return _allow(found[0])
+        if names := self._unset_variables(error, said, frames):
+            return self._variables(names)
+        if type(error).__module__ == "sqlite3" and _DATABASE_FAILURE.search(said):
+            return next(filter(None, map(self._database, reversed(self.watch.databases))), None)
+        if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
+            return self._file(error, os.fspath(error.filename), _writes(frames))
+        if self.sandbox and (mend := _network(error, said, frames)):
+            return mend
+        # Jinja, for one, names only the file that it could not find.
+        named = (path for path in self.watch.misses if os.path.basename(path) in said)
+        return next(filter(None, map(self.of_miss, named)), None)
+
+    def of_miss(self, path: str) -> Mend | None:
+        original = self.watch.misses[path]
+        return self._database(path) if path in self.watch.databases else self._missing(path, original)
+
+    def _unset_variables(self, error: BaseException, said: str, frames: list[FrameType]) -> list[str]:
+        if isinstance(error, KeyError) and frames and _owner(frames[-1]) is os.environ:
+            return [str(error.args[0])]
+        for frame in frames:
+            if frame.f_globals.get("__name__") == "pydantic_settings.main" and hasattr(error, "errors"):
+                return _missing_settings(error.errors(), _owner(frame))
+        return [name for name in re.findall(r"\b[A-Z]\w{3,}", said) if self._hidden_in(name)]
+
+    def _hidden_in(self, name: str) -> str | None:
+        """The file that sets a variable which this process lacks."""
+        files = {variable.upper(): file for variable, file in self.given.missing_variables.items()}
+        return None if name in os.environ else files.get(name.upper())
+
+    def _variables(self, names: list[str]) -> Mend | None:
+        file = next(filter(None, map(self._hidden_in, names)), None)
+        if file and not self.given.env_file:
+            return Mend(
+                f'{file} sets this, and is hidden. To use it, add access = Access(env_file="{file}").'
+            )
+        if not self.sandbox:
+            return None
+        unset = [name for name in names if name in self.given.env]
+        if unset:
+            return Mend(f"{unset[0]} is declared, but is not set where the run was started. Set it there.")
+        return _allow(_declare("env", *names))
+
+    def _database(self, path: str) -> Mend | None:
+        missed = self.watch.misses.get(path)
+        original = missed or self.watch.original(path) or os.path.abspath(path)
+        folder = os.path.dirname(os.path.abspath(path))
+        if not missed and inside(os.path.realpath(path), self.writable):
+            return None if os.path.lexists(folder) else self._missing_folder(path)
+        if not (missed or self.sandbox):
+            return None
+        needs = "SQLite needs its file in a folder that it may write."
+        if not inside(original, [self.layout.root]):
+            return Mend(f"{needs} Move {original} into the project, and work in a copy of that: {_PROJECT}.")
+        if not self.given.project:
+            return Mend(f"{needs} To give each rollout its own copy of the project, add {_PROJECT}.")
+        if missed:
+            return self._missing(path, missed)
+        relative = os.path.relpath(original, self.layout.root)
+        return Mend(f'{needs} Name it "{relative}", which leads to the copy that each rollout works in.')
+
+    def _file(self, error: OSError, path: str, writes: bool) -> Mend | None:
+        if isinstance(error, FileNotFoundError):
+            original = self.watch.original(path)
+            return self._missing(path, original) if original else self._missing_folder(path)
+        absolute = os.path.abspath(path)
+        if not (self.sandbox and isinstance(error, PermissionError)) or inside(absolute, self.writable):
+            return None
+        original = self.layout.original(absolute)
+        if writes and inside(original, [self.layout.root]) and not self.given.project:
+            return Mend(
+                f"The program's files are read-only. To work in a copy of them, add {_PROJECT}.", False
+            )
+        if writes or not os.path.lexists(original) or inside(original, ["/proc", "/dev", "/sys"]):
+            return None
+        return self._folder(original)
+
+    def _missing_folder(self, path: str) -> Mend | None:
+        """A new file needs its folder."""
+        folder = os.path.dirname(path)
+        original = self.watch.original(folder) if folder and not os.path.lexists(folder) else None
+        return self._missing(folder, original) if original else None
+
+    def _missing(self, path: str, original: str) -> Mend | None:
+        layout = self.layout
+        if not self.watch.is_relative(path) or any(map(is_private, original.split("/"))):
+            return self._folder(original)
+        from_root = os.path.normpath(os.path.join(layout.root, os.path.relpath(path)))
+        if original != from_root:
+            opened = f'Path(__file__).parent / "{os.path.relpath(original, layout.folder)}"'
+            declared = self._folder(original) if self.sandbox and not self.given.project else None
+            advice = f"The working folder is not the program's. Open it as {opened}."
+            return Mend(f"{advice} {declared.advice}" if declared else advice)
+        if self.given.project:
+            return self._folder(original)
+        return Mend(f"The working folder is not the project. To work in a copy of that, add {_PROJECT}.")
+
+    def _folder(self, original: str) -> Mend | None:
+        layout, name = self.layout, os.path.basename(original)
+        if is_private(name) and name.startswith(".env"):
+            if self.given.env_file:
+                return Mend(f"{name} is hidden, and its variables are set already. Read os.environ.", False)
+            file = os.path.relpath(original, layout.folder)
+            return Mend(f'{file} is hidden. To have its variables, add access = Access(env_file="{file}").')
+        is_secret = any(map(is_private, original.split("/"))) or original == f"{layout.root}/{layout.entry}"
+        if is_secret or inside(original, [*self.given.folders, *self.given.withheld]):
+            return None
+        parent = os.path.dirname(original)
+        folder = original if os.path.isdir(original) or inside(layout.folder, [parent]) else parent
+        declaration = _declare(
+            "folders", os.path.relpath(folder, layout.folder) if inside(folder, [layout.root]) else folder
+        )
+        if self.given.project and inside(folder, [layout.root]):
+            return Mend(f"The project's copy lacks what ignore files exclude. To have it, add {declaration}.")
+        return _allow(declaration)
+
+
+def peer(error: BaseException) -> tuple[str, Any] | None:
+    """The host and port that the socket module, or asyncio, was trying to reach."""
+    for frame, _ in walk_tb(error.__traceback__):
+        variables = frame.f_locals
+        module = frame.f_globals.get("__name__", "")
+        if module in ("socket", "asyncio.base_events") and variables.get("host"):
+            return os.fsdecode(variables["host"]), variables.get("port")
+    return None
+
+
+def _network(error: BaseException, said: str, frames: list[FrameType]) -> Mend | None:
+    found = None
+    if isinstance(error, socket.gaierror | PermissionError):
+        found = peer(error) or _drivers_peer(frames)
+    elif _UNREACHED.search(said) and (named := _DRIVERS_PEER.search(said)):
+        found = named[1], named[2]
+    elif _UNREACHED.search(said) and (local := re.search(r'on socket ".*?\.s\.PGSQL\.(\d+)"', said)):
+        declaration = _declare("hosts", f"localhost:{local[1]}")
+        return Mend(f"The sandbox has no Unix sockets. Connect with host=localhost, and add {declaration}.")
+    if found is None:
+        return None
+    host, port = found
+    allowed = _allow(_declare("hosts", f"{host}:{port or 'PORT'}"))
+    return Mend(f"{allowed.advice} A client that obeys HTTPS_PROXY needs only {_declare('hosts', host)}.")
+
+
+def _drivers_peer(frames: list[FrameType]) -> tuple[str, Any] | None:
+    """A driver that makes its own socket, as Redis's does, keeps the address on its connection."""
+    for frame in reversed(frames):
+        owner = getattr(_owner(frame), "__dict__", {})
+        if isinstance(owner.get("host"), str) and owner.get("port"):
+            return owner["host"], owner["port"]
+    return None
+
+
+def _owner(frame: FrameType) -> Any:
+    """A method's `self`, by whatever name."""
+    code = frame.f_code
+    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+
+
+def _missing_settings(problems: list[dict[str, Any]], settings: Any) -> list[str]:
+    """The variables that pydantic-settings read in vain. An alias takes no prefix."""
+    config, fields = type(settings).model_config, type(settings).model_fields
+    names = []
+    for problem in problems:
+        if problem["type"] == "missing":
+            prefix = config.get("env_prefix", "") if problem["loc"][0] in fields else ""
+            name = prefix + (config.get("env_nested_delimiter") or "_").join(map(str, problem["loc"]))
+            names.append(name if config.get("case_sensitive") else name.upper())
+    return names
+
+
+def _writes(frames: list[FrameType]) -> bool:
+    frames = [frame for frame in frames if frame.f_globals.get("__name__") != Watch.__module__]
+    if not frames:
+        return False
+    code = frames[-1].f_code
+    line = linecache.getline(code.co_filename, frames[-1].f_lineno or 0)
+    mode = frames[-1].f_locals.get("mode") if code.co_name in ("open", "_open") else None
+    return bool(_CHANGING.search(f"{line} {mode!r} {code.co_name}"))
+
+
+def _allow(declaration: str) -> Mend:
+    return Mend(f"The sandbox denied this. To allow it, add {declaration}.")
+
+
+def _declare(kind: str, *names: str) -> str:
+    listed = ", ".join(f'"{name}"' for name in names)
+    return f"access = Access({kind}=[{listed}])"

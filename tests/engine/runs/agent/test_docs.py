@@ -1,0 +1,28 @@
+"""In these pages a Python block with `main` is program.py, and the blocks after it are run against it."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.paths import ROOT
+
+DOCS = ROOT / "docs"
+
+
+@pytest.mark.parametrize("page", ["handlers.md", "pausing.md"])
+def test_the_examples_do_what_the_page_shows(agent, page, monkeypatch):
+    monkeypatch.chdir(agent.folder)
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert {language for language, _ in blocks} == {"python", "console"}
+    for language, text in blocks:
+        if language == "console":
+            for line, shown in re.findall(r"^\$ optimize (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+                command, echo, _ = line.partition("; echo $?")
+                ran = agent.command(*shlex.split(command))
+                assert ran.stdout + (f"{ran.returncode}\n" if echo else "") == shown, ran.stderr
+                assert echo or ran.returncode == 0
+        elif "def main(" in text:
+            agent.program.write_text(text)
+        else:
+            exec(text, {})
