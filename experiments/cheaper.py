@@ -6,10 +6,10 @@ from functools import partial
 from statistics import fmean
 
 from experiments.results import Ledger, Row, publish, share, table
-from experiments.simulation import Simulated, simulate, tasks
 from optimizer import Task
 from optimizer.core.values import Usage, Values
 from optimizer.engine.scoring.evaluator import Sides
+from tests.simulation import Simulated, simulate, tasks
 
 TASKS = tasks(40, 40, 500)
 BASELINE = 0.8

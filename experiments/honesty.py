@@ -1,8 +1,6 @@
 """How often the verdict is `improved`: when nothing is better, and when something is."""
 
 import argparse
-import random
-import string
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,65 +8,31 @@ from statistics import fmean
 from typing import Any
 
 from experiments.results import Ledger, Row, points, publish, share, table
-from experiments.simulation import PROMPT, Rate, Simulated, new_journal, rules, simulate, tasks
 from optimizer import Task
-from optimizer.core.values import Values
 from optimizer.engine.journal.events import Result
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
+from tests.simulation import (
+    PROMPT,
+    Rate,
+    Simulated,
+    coin,
+    lifted,
+    new_journal,
+    reworded,
+    simulate,
+    tasks,
+)
 
 Run = Callable[[int], Result]
 """From a seed."""
 
-WORDINGS = (
-    "{}?",
-    "{}",
-    "Hi, {}?",
-    "Hello! {}?",
-    "{}? Thanks.",
-    "{}, please?",
-    "Quick question: {}?",
-    "{}? Thank you!",
-    "Hey, {}",
-    "Please tell me {}.",
-    "So {}, then?",
-    "Sorry, {}?",
-)
 RESUMES = 5
 FIRST_CAP, RAISE = 120, 100
 
 
-def coin(values: Values, task: Task) -> float:
-    return 0.5
-
-
-def lifted(before: float, after: float) -> Rate:
-    """Any rule lifts every task's pass rate."""
-    return lambda values, task: after if rules(values) else before
-
-
 def once(rate: Rate, given: Sequence[Task], **options: Any) -> Run:
     return lambda seed: simulate(Simulated(rate), given, seed=seed, **options)
-
-
-def reworded(questions: int, seed: int, *, recognizable: bool = True) -> Result:
-    """A prompt gets a question right or wrong by the toss of one coin, for all of its wordings."""
-    rng = random.Random(seed)
-
-    def sentence() -> str:
-        return "what is " + " ".join("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(7))
-
-    given: list[Task] = []
-    for number in range(questions):
-        question, metadata = sentence(), {"kind": number}
-        for wording in WORDINGS:
-            text = wording.format(question if recognizable else sentence())
-            given.append(Task(text, f"answer {number}", id=f"t{len(given)}", metadata=metadata))
-
-    def rate(values: Values, task: Task) -> float:
-        return float(random.Random(f"{seed} {values} {task.expected}").random() < 0.5)
-
-    return simulate(Simulated(rate), given, seed=seed)
 
 
 def resumed(given: Sequence[Task], seed: int) -> Result:

@@ -8,11 +8,11 @@ from functools import partial
 from statistics import fmean, median
 
 from experiments.results import Ledger, Row, mean_interval, publish, table
-from experiments.simulation import PROMPT, Simulated, new_journal, noisy, simulate, tasks
 from optimizer.core.errors import Stopped
 from optimizer.engine.journal.events import Event, Proposed, Validated
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
+from tests.simulation import PROMPT, Simulated, new_journal, noisy, simulate, tasks
 
 TASKS = tasks(100, 100, 100)
 SCORES = (0.5, 0.6)

@@ -12,10 +12,10 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from experiments.service_rig import Server, postgres, script, submission, until
 from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
 from optimizer_server.queue import Queue
+from tests.rig import Server, postgres, script, submission, until
 
 RUNNING = 4
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from experiments.results import publish, table
-from experiments.service_rig import Server, submission
 from experiments.storage import READER, ROOMY, Reading
 from optimizer.testing import ScriptedServer
+from tests.rig import Server, submission
 
 STEPS = 40
 """The job's stream is then about 20 MB, far more than a socket's buffers hold."""

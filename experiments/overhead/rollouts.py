@@ -17,13 +17,13 @@ from typing import Any
 from experiments.overhead import peers, world
 from experiments.overhead.trial import FINAL_TEST, PeerSettings
 from experiments.results import Ledger, Row, publish, ratio, table
-from experiments.simulation import new_journal, simulate
 from optimizer.core.errors import Stopped
 from optimizer.core.values import Outcome, Step, Target, Task, Usage, Values
 from optimizer.engine.journal.events import Event, Proposed, Validated
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.scoring.evaluator import Reply
+from tests.simulation import new_journal, simulate
 
 CAP = 600
 """Rollouts of search. A run that has not got there by then counts as having needed them all."""

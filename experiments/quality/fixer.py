@@ -2,7 +2,6 @@
 
 import re
 from functools import partial
-from typing import Literal
 
 from optimizer import Rollout, Score, Task, best_of, llm, optimize
 from optimizer.sandbox import run_pytest
@@ -17,7 +16,6 @@ tasks = "tasks.jsonl"
 
 ATTEMPTS = 4
 TEST_SECONDS = 18
-PROTOCOLS: dict[str, Literal["json", "native"]] = {"json": "json", "native": "native"}
 
 
 def main(task: Task) -> str:
@@ -29,28 +27,23 @@ def main(task: Task) -> str:
 
 
 def attempt(task: Task, way: str, number: int) -> str:
-    temperature = 0.8 if number else 0.3
     prompt = request.format(function=task.input)
-    if way in ("bare", "pasted"):
+    if way == "pasted":
         file = task.dir / "solution.py"
-        if way == "pasted":
-            prompt += f"\n\n```python\n{file.read_text()}```"
+        prompt += f"\n\n```python\n{file.read_text()}```"
         prompt += "\nReply with only the corrected file."
-        reply = llm(prompt, system=system, temperature=temperature, max_tokens=800)
+        reply = llm(prompt, system=system, temperature=0.8 if number else 0.3, max_tokens=800)
         blocks = re.findall(r"^```\w*\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
         # Appended, so that a reply which leaves out the imports or a helper still has them.
         file.write_text(f"{file.read_text()}\n\n{max(blocks or [reply], key=len)}")
         return reply
-    # Or the model ends the retries by rewriting the test.
-    tools = [read, write.partial(readonly=["test_solution.py"])]
-    tools += [run_tests.partial(timeout=TEST_SECONDS)] if way == "loop" else []
+    # Or the model passes by rewriting the test.
+    tools = [read, write.partial(readonly=["test_solution.py"]), run_tests.partial(timeout=TEST_SECONDS)]
     return llm(
         prompt,
         system=system,
         tools=[tool.partial(dir=task.dir).preapprove() for tool in tools],
-        protocol=PROTOCOLS.get(way, "small"),
-        # The small-model protocol starts at the same temperature, and raises it when it is stuck.
-        temperature=temperature if number or way in PROTOCOLS else None,
+        protocol="small",
         max_steps=8,
     )
 

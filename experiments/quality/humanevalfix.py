@@ -3,7 +3,6 @@
 import json
 import random
 import textwrap
-from argparse import Namespace
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,24 +14,13 @@ from experiments.quality.visible import visible_tests
 from experiments.results import Ledger, Row, publish, share, table, wilson
 
 RUNGS = {
-    "bare": "Bare model",
     "pasted": "File pasted into one prompt",
     "pasted-retried": "Pasted, best of 4",
     "repair": "repair.py, best of 4",
-    "json": "Tools, our JSON calls",
-    "native": "Tools, the model's native calls",
-    "small": "Tools, small-model protocol",
-    "small-optimized": "Protocol + optimized prompts",
-    "loop": "Protocol + test tool",
-    "small-retried": "Protocol, best of 4",
-    "optimized": "Protocol, best of 4 + optimized prompts",
+    "loop": "The tool loop",
 }
-RETRIED = ("pasted-retried", "repair", "small-retried", "optimized")
-SEARCHING = frozenset({"small-optimized", "optimized"})
-SEARCHED = "small"
-"""The rung on which prompts are optimized. Retries would double the cost, and hide what a prompt does."""
-HELD_OUT = 40
-"""Never shown to the search, however few of them are scored."""
+RETRIED = ("pasted-retried", "repair")
+REPORTED_TASKS = 40
 TASKS_IN_A_TURN = 4
 
 
@@ -79,11 +67,8 @@ def report(name: str, arms: Mapping[str, Mapping[str, Row]]) -> None:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--tasks", type=int, choices=range(1, HELD_OUT + 1), metavar="N", default=HELD_OUT)
-    flags.add_argument(
-        "--rungs", nargs="+", choices=RUNGS, default=[rung for rung in RUNGS if rung not in SEARCHING]
-    )
-    flags.add_argument("--rollouts", type=int, default=200, help="for the search, on the other tasks")
+    flags.add_argument("--tasks", type=int, default=REPORTED_TASKS)
+    flags.add_argument("--rungs", nargs="+", choices=RUNGS, default=list(RUNGS))
     flags.add_argument("--development", action="store_true", help="other bugs than the reported ones")
     flags.add_argument("--report", action="store_true", help="call no model, and report what is finished")
     given = flags.parse_args()
@@ -97,33 +82,15 @@ def main() -> None:
     repairing = Study.of_repair(f"{name}-repair", given)
     chosen = records[: given.tasks]
     ids = list(map(task_id, chosen))
-    # First, because its final test scores the searched rung with both the starting and the new prompts.
-    arms = search(study, chosen, records[HELD_OUT:], given) if SEARCHING & set(given.rungs) else {}
-    plain = [rung for rung in given.rungs if rung not in (*SEARCHING, "repair")]
+    plain = [rung for rung in given.rungs if rung != "repair"]
     for start in () if given.report else range(0, len(chosen), TASKS_IN_A_TURN):
         turn = chosen[start : start + TASKS_IN_A_TURN]
         study.measure({rung: [task(record, rung) for record in turn] for rung in plain})
         if "repair" in given.rungs:
             repairing.measure({"repair": list(map(repair_task, turn))})
-    arms |= {rung: study.rows(rung, ids) for rung in plain}
+    arms = {rung: study.rows(rung, ids) for rung in plain}
     arms["repair"] = repairing.rows("repair", ids)
     report(study.name, finished({rung: arms[rung] for rung in RUNGS if rung in given.rungs}, ids))
-
-
-def search(study: Study, chosen: list[Row], others: list[Row], given: Namespace) -> dict[str, dict[str, Row]]:
-    """The rungs whose prompts are optimized, on the `others`."""
-    if given.report:
-        raise SystemExit(f"--report does not take the rungs {' and '.join(sorted(SEARCHING))}.")
-    cut = len(others) // 3
-    parts = {"train": others[cut:], "val": others[:cut], "test": chosen}
-    splits = {split: [task(record, SEARCHED) for record in part] for split, part in parts.items()}
-    arms = {}
-    arms["small-optimized"], _, values = study.contend(splits, given.rollouts, SEARCHED)
-    if "optimized" in given.rungs:
-        top = f"{SEARCHED}-retried"
-        arm = f"optimized-{given.rollouts}" if values else top
-        arms["optimized"] = study.score(arm, [task(record, top) for record in chosen], values)
-    return arms
 
 
 if __name__ == "__main__":

@@ -91,8 +91,8 @@ class Study:
 
     def contend(
         self, splits: Mapping[str, Sequence[Row]], rollouts: int, start: str
-    ) -> tuple[dict[str, Row], int, Mapping[str, Any]]:
-        """The test rollouts of the search's best, whatever the verdict; the search's tokens; any new values.
+    ) -> tuple[dict[str, Row], int]:
+        """The test rollouts of the search's best, whatever the verdict, and the search's tokens.
 
         The run's final test scores the starting prompts too, and those rollouts are kept as the arm `start`.
         """
@@ -106,7 +106,7 @@ class Study:
                 if each.phase == "test":
                     self.keep(f"{arm if each.candidate else start}/{each.task}", each)
                     tokens -= each.usage.input_tokens + each.usage.output_tokens
-        return self.score(arm, splits["test"], best.values), tokens, best.values if best.candidate else {}
+        return self.score(arm, splits["test"], best.values), tokens
 
     def optimize(
         self, tasks: Sequence[Row], rollouts: int, values: Mapping[str, Any] = {}, **options: Any

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from experiments.service_browser import DESKTOP, chromium
+from tests.browser.driving import DESKTOP, chromium
 
 PATIENCE_MS = 120_000
 

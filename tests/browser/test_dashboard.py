@@ -1,8 +1,8 @@
 """MLflow's dashboard, from the address that `optimize ui` prints."""
 
-from experiments.service_browser import dashboard
 from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking import sync
+from tests.browser.driving import dashboard
 from tests.engine.reports import journals
 
 

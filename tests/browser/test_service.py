@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from experiments.service_browser import PHONE
-from experiments.service_rig import BETTER, PROGRAM, TOKEN, Server, script, submission, until
 from optimizer.engine.gateway.wire import Listener
 from optimizer.testing import ScriptedServer
+from tests.browser.driving import PHONE
+from tests.rig import BETTER, PROGRAM, TOKEN, Server, script, submission, until
 
 MARKUP = "<img src=x onerror=document.title='ran'><b id=planted>" + "wide" * 60
 ASKING = """

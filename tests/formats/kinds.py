@@ -13,12 +13,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from experiments import service_rig as rig
 from optimizer import api
 from optimizer.core.errors import Stopped
 from optimizer.engine.journal.events import Proposed, Validated
 from optimizer.testing import ScriptedServer, call
-from tests import quiz
+from tests import quiz, rig
 from tests.formats.record import save
 
 FIRST_HEAT = 16

@@ -12,12 +12,11 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-from experiments import service_rig as rig
 from optimizer import api
 from optimizer.core.errors import Stopped
 from optimizer.engine.journal.events import RolledOut
 from optimizer.testing import ScriptedServer
-from tests import quiz
+from tests import quiz, rig
 
 ROOT = "@ROOT@"
 AGENT = """\

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from experiments import service_rig as rig
 from optimizer import api
 from optimizer.testing import ScriptedServer
-from tests import quiz
+from tests import quiz, rig
 from tests.formats.record import restore
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from experiments import service_rig as rig
 from optimizer import api
 from optimizer.engine.journal.events import Proposed, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
-from tests import quiz
+from tests import quiz, rig
 from tests.formats import kinds
 from tests.formats.record import restore
 

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from experiments import frameworks
 from optimizer import api
 from optimizer.testing import call
+from tests.frameworks import shop
 from tests.paths import ROOT
 
 COMMAND_AGENT = ROOT / "programs/command_agent"
@@ -46,11 +46,11 @@ def tool_calls(outcome):
 def test_an_agent_runs_the_candidate_and_its_tools_are_steps(model, tmp_path, name, library):
     if not find_spec(library):
         pytest.skip(f"{library} is in the integration extra")
-    model.script = frameworks.script
-    assistant = (frameworks.ASSISTANTS / f"on_{name}.py").read_text()
+    model.script = shop.script
+    assistant = (shop.ASSISTANTS / f"on_{name}.py").read_text()
     (tmp_path / "assistant.py").write_text(PRINTING_IMPORTS.format(assistant))
-    with frameworks.rollouts(tmp_path / "assistant.py") as roll_out:
-        baseline, candidate = roll_out({}), roll_out({"system": frameworks.DILIGENT})
+    with shop.rollouts(tmp_path / "assistant.py") as roll_out:
+        baseline, candidate = roll_out({}), roll_out({"system": shop.DILIGENT})
     assert (baseline.score, baseline.output) == (0, "Perhaps."), baseline.feedback
     assert (candidate.score, candidate.output) == (1, "We have 5.")
     assert [step.kind for step in candidate.steps] == ["model", "tool", "model"]
@@ -68,7 +68,7 @@ def test_a_tool_that_dspy_calls_in_plain_text_is_a_step(model, tmp_path):
     replies = [turn("stock", item="pears"), turn("submit", answer="Five.")]
     model.script = lambda body: replies.pop(0)
     (tmp_path / "react.py").write_text(REACT)
-    with frameworks.rollouts(tmp_path / "react.py") as roll_out:
+    with shop.rollouts(tmp_path / "react.py") as roll_out:
         outcome = roll_out({})
     assert (outcome.output, outcome.score) == ("Five.", 0), outcome.feedback
     assert "must not call stock" in outcome.feedback

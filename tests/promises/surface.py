@@ -16,11 +16,10 @@ from unittest import mock
 
 import typer
 
-from experiments import service_rig as rig
 from optimizer.engine import cli
 from optimizer.engine.options import Options
 from optimizer.testing import ScriptedServer
-from tests import quiz
+from tests import quiz, rig
 from tests.formats.record import restore
 
 MODULES = (

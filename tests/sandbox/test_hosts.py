@@ -13,13 +13,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from experiments import service_rig
 from optimizer import Task
 from optimizer.engine.gateway import Gateway
 from optimizer.engine.models import Models
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.runner import Runner
 from optimizer.testing import ScriptedServer
+from tests import rig
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="plain TCP needs the supervisor")
 
@@ -208,9 +208,9 @@ def test_the_users_proxy_opens_no_other_site_and_its_secrets_stay_outside(world)
 
 
 def test_a_postgresql_driver_works_once_its_host_is_declared(tmp_path):
-    if service_rig.postgres_programs() is None and not os.environ.get("CI"):
+    if rig.postgres_programs() is None and not os.environ.get("CI"):
         pytest.skip("PostgreSQL is not installed; .ci/postgres installs it")
-    with service_rig.postgres() as url:
+    with rig.postgres() as url:
         host = url.split("@")[1].split("/")[0]
         with program_with(tmp_path, []) as run:
             assert f'hosts=["{host}"]' in run(f"query({url!r})").feedback

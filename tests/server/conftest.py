@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from experiments import service_rig as rig
 from optimizer.testing import ScriptedServer
+from tests import rig
 
 KEY = "sk-the-servers-own-key"
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from experiments.service_rig import BETTER, PROGRAM, TOKEN, submission, until
 from optimizer import api
 from tests.paths import ROOT
+from tests.rig import BETTER, PROGRAM, TOKEN, submission, until
 
 DOCS = ROOT / "docs" / "server.md"
 

@@ -1,4 +1,4 @@
-from experiments.service_rig import Server, submission, until
+from tests.rig import Server, submission, until
 
 AGENT = """
 from optimizer import Rejected, interrupt, llm, parallel

@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-from experiments.service_rig import BETTER, PROGRAM, Server, free_port, until
 from optimizer import api
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.events import RolledOut
@@ -15,6 +14,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
 from optimizer_server.client import resume_remote, run_remote
 from optimizer_server.packing import pack
+from tests.rig import BETTER, PROGRAM, Server, free_port, until
 
 pytestmark = pytest.mark.usefixtures("token")
 

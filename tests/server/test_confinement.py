@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from experiments.service_rig import PROGRAM, TOKEN, Server, submission
+from tests.rig import PROGRAM, TOKEN, Server, submission
 
 TASKS = 'tasks = [Task("pear", "PEAR")]'
 KINDS = pytest.mark.parametrize("kind", ["optimization", "agent"])

@@ -5,10 +5,10 @@ import sys
 import psutil
 import pytest
 
-from experiments import service_kills
-from experiments.service_rig import Server, submission, until
 from optimizer.engine.journal.events import StatusChanged
 from optimizer.engine.journal.home import Home
+from tests.rig import Server, submission, until
+from tests.server import kills
 
 
 def statuses(server, id):
@@ -26,9 +26,9 @@ def is_gone(process):
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_every_job_finishes_once_though_servers_are_killed(request, tmp_path, database):
     url = request.getfixturevalue("postgres") if database == "postgres" else None
-    tally = service_kills.measure(tmp_path, 6, url)
+    tally = kills.measure(tmp_path, 6, url)
     assert (tally.stored, tally.finished_once) == (6, 6)
-    assert tally.repeated_calls <= tally.kills * service_kills.CONCURRENCY * service_kills.WORKERS
+    assert tally.repeated_calls <= tally.kills * kills.CONCURRENCY * kills.WORKERS
 
 
 def test_a_server_is_bounded_drains_on_sigterm_and_takes_its_processes_with_it(tmp_path, model, slow_program):

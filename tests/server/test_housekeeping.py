@@ -1,6 +1,6 @@
-from experiments.service_rig import submission, until
 from optimizer.engine.cli.removal import rm_command
 from optimizer.engine.journal.home import Home
+from tests.rig import submission, until
 
 QUIET = submission("def main(task): pass", kind="agent")
 

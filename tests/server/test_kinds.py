@@ -2,11 +2,11 @@
 
 import pytest
 
-from experiments.service_rig import BETTER, PROGRAM
 from optimizer import api
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer_server.client import compare_remote, dry_run_remote, evaluate_remote
+from tests.rig import BETTER, PROGRAM
 from tests.server.test_client import write
 
 pytestmark = pytest.mark.usefixtures("token")

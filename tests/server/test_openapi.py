@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from experiments.service_rig import TOKEN, Server, submission
+from tests.rig import TOKEN, Server, submission
 
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(tmp_path, scripted):

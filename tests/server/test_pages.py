@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 import pytest
 from starlette.requests import Request
 
-from experiments.service_rig import TOKEN
 from optimizer_server import links
+from tests.rig import TOKEN
 
 ANONYMOUS = {"Authorization": ""}
 

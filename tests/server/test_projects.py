@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from experiments.service_rig import BETTER, Server, submission
 from optimizer import api
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.home import Home
@@ -13,6 +12,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
 from optimizer_server.client import run_remote
 from optimizer_server.packing import pack
+from tests.rig import BETTER, Server, submission
 from tests.server.test_client import write
 
 pytestmark = pytest.mark.usefixtures("token")

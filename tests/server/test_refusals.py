@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from experiments.service_rig import PROGRAM, submission
+from tests.rig import PROGRAM, submission
 
 TASKS = 'tasks = [Task("pear", "PEAR")]'
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from experiments.storage import agent_events, long_rollout, size
 from optimizer.engine.journal import pieces
 from optimizer.engine.journal.agent_events import Begun
 from optimizer.engine.journal.events import RolledOut, Spent, Started, Usage
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
+from tests.engine.journal.long_agent import agent_events, long_rollout
 
 
 def begin(run_id="r"):
@@ -53,7 +53,7 @@ def test_a_journal_grows_in_step_with_an_agents_steps(events, output_bytes):
         with begin(f"r{steps}") as journal:
             for event in events(steps, output_bytes):
                 journal.append(event)
-        return size(journal.folder)
+        return sum(path.stat().st_size for path in journal.folder.rglob("*") if path.is_file())
 
     assert stored(120) - stored(0) < 120 * (1.4 * output_bytes + 1500)
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from experiments.simulation import Simulated, new_journal, simulate, tasks
 from optimizer.core.errors import Outage
 from optimizer.engine.journal.events import Proposed, RolledOut, Validated
 from optimizer.engine.journal.home import Home
@@ -12,6 +11,7 @@ from optimizer.engine.search import epochs, training
 from optimizer.engine.search.proposers import tune
 from optimizer.engine.search.strategies import race
 from tests.engine.search.test_optimizers import BOTH, Flaky, warm
+from tests.simulation import Simulated, new_journal, simulate, tasks
 
 TASKS = tasks(60, 48, 20)
 CAP = 400

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, new_journal
 from optimizer import Task, Usage
 from optimizer.core.values import Outcome, Target
 from optimizer.engine.journal.events import Proposed, Reflected
@@ -19,6 +18,7 @@ from optimizer.engine.scoring.evaluator import Reply
 from optimizer.engine.search.engine import Problem, optimize
 from optimizer.engine.search.proposers.labels import find_labels
 from optimizer.engine.verdict.splits import plan
+from tests.simulation import PROMPT, Simulated, new_journal
 
 LABELS = ("easy", "hard", "harder")
 SHOTS = Target("shots", "examples", [], "simulated.py", 2, high=3)

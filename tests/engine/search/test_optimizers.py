@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from experiments.simulation import PROMPT, Simulated, additive, new_journal, noisy, rules, simulate, tasks
 from optimizer.core.errors import Outage, UsageError
 from optimizer.core.values import Target
 from optimizer.engine.journal.events import Proposed, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
+from tests.simulation import PROMPT, Simulated, additive, new_journal, noisy, rules, simulate, tasks
 
 HEAT = Target("heat", "float", 0.95, "simulated.py", 2, low=0, high=1)
 BOTH = (PROMPT, HEAT)

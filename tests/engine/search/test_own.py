@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, additive, new_journal, noisy, simulate, tasks
 from optimizer import api
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Target, Task, Usage
@@ -17,6 +16,7 @@ from optimizer.engine.scoring.evaluator import Reply
 from optimizer.testing.optimizers import OptimizerContract
 from tests import quiz
 from tests.paths import ROOT
+from tests.simulation import PROMPT, Simulated, additive, new_journal, noisy, simulate, tasks
 
 EXAMPLE = "programs.optimizers.best_of_three:search"
 STEPS = Target("steps", "int", 3, "simulated.py", 2, low=1, high=5)

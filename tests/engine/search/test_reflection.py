@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, additive, new_journal, simulate, tasks
 from optimizer import OptimizerError, Step, Task, Usage
 from optimizer.core.values import Outcome, Target
 from optimizer.engine.journal.events import Noted, Reflected, RolledOut
@@ -15,6 +14,7 @@ from optimizer.engine.search.proposers.reflection.forms import form, read_form
 from optimizer.engine.search.proposers.reflection.free_text import free_text
 from optimizer.engine.search.proposers.reflection.guards import check_text
 from optimizer.engine.search.proposers.reflection.prompts import ReflectionInput
+from tests.simulation import PROMPT, Simulated, additive, new_journal, simulate, tasks
 
 LABELS = ("easy", "hard", "harder")
 TASKS = [Task(f"message {at}", LABELS[at % 3], id=f"task{at}") for at in range(18)]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, additive, new_journal, rules, simulate, tasks
 from optimizer.core.errors import Outage
 from optimizer.core.values import Target, Usage
 from optimizer.engine.journal.events import Proposed, RolledOut, Validated
@@ -10,6 +9,7 @@ from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.scoring.evaluator import Reply, Sides
 from tests.engine.search.test_optimizers import Flaky
+from tests.simulation import PROMPT, Simulated, additive, new_journal, rules, simulate, tasks
 
 TASKS = tasks(40, 40, 100)
 RULES = " ".join(f"rule-{kind}" for kind in range(10))

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, new_journal, rules, simulate, tasks
 from optimizer.core.values import Target, Task
 from optimizer.engine.journal.events import Reflected, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
+from tests.simulation import PROMPT, Simulated, new_journal, rules, simulate, tasks
 
 
 @pytest.mark.parametrize("labelled", [True, False])

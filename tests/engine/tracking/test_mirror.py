@@ -14,7 +14,6 @@ import pytest
 from click.testing import CliRunner
 from mlflow.cli import gc
 
-from experiments.storage import long_rollout
 from optimizer import api
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Target, Usage
@@ -23,6 +22,7 @@ from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking import mlflow_run_id, run_url, runs, store
 from optimizer.engine.tracking.mirror import Mirror
 from optimizer.testing import ScriptedServer, call
+from tests.engine.journal.long_agent import long_rollout
 from tests.engine.reports import journals
 
 

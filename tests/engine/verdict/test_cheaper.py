@@ -2,11 +2,11 @@
 
 import pytest
 
-from experiments.simulation import Simulated, simulate, tasks
 from optimizer import UsageError
 from optimizer.core.values import Usage
 from optimizer.engine.scoring.evaluator import Sides
 from optimizer.engine.verdict import interval, power
+from tests.simulation import Simulated, simulate, tasks
 
 
 def model(dollars, misses_every=None):

@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from experiments.honesty import WORDINGS
 from optimizer import Task, UsageError
 from optimizer.engine.verdict.groups import find_groups
 from optimizer.engine.verdict.splits import Aim, plan, remarks
+from tests.simulation import WORDINGS
 
 QUESTIONS = [
     "how do I reset my password",

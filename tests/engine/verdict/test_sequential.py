@@ -7,8 +7,6 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from experiments.honesty import coin, lifted, reworded
-from experiments.simulation import PROMPT, Simulated, new_journal, rules, simulate, tasks
 from optimizer import UsageError
 from optimizer.core.values import Outcome
 from optimizer.engine.journal.events import Faults, RolledOut
@@ -17,6 +15,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.verdict import power, rounds
 from optimizer.engine.verdict.sequential import ALPHA, alpha_after, tails
 from optimizer.engine.verdict.splits import Aim, plan, remarks
+from tests.simulation import PROMPT, Simulated, coin, lifted, new_journal, reworded, rules, simulate, tasks
 
 
 @pytest.mark.parametrize("sizes, earlier", [((17, 34, 51, 68, 85), 0), ((10, 100), 0), ((20, 40, 60), 85)])

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from experiments.simulation import tasks
 from optimizer import Task, UsageError
 from optimizer.engine.verdict.splits import plan
+from tests.simulation import tasks
 
 
 def splits(given, budget=None, seed=0):

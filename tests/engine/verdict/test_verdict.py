@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from experiments.simulation import PROMPT, Simulated, additive, new_journal, noisy, rules, simulate, tasks
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.verdict.interval import gain
+from tests.simulation import PROMPT, Simulated, additive, new_journal, noisy, rules, simulate, tasks
 
 
 def single(differences):

@@ -8,10 +8,11 @@ import threading
 
 import pytest
 
-from experiments import service_cluster, service_rig
 from optimizer.engine.journal.events import RolledOut, Started, StatusChanged
 from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
+from tests import rig
+from tests.engine.runner.cluster import nodes
 
 pytest.importorskip("ray", reason="Ray is not installed")
 
@@ -68,19 +69,14 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(project):
-    if not service_cluster.can_hide_folders():
+    if not nodes.can_hide_folders():
         pytest.skip("mount namespaces are not available, so the nodes cannot be kept from sharing folders")
-    with service_cluster.cluster(hidden=project) as running:
+    with nodes.cluster(hidden=project) as running:
         yield running
 
 
 def start(project, model, *flags, program="shout.py"):
-    env = (
-        os.environ
-        | model.env
-        | service_cluster.LOOPBACK_ONLY
-        | {"OPTIMIZE_TRACKING": "off", "REGION": "north"}
-    )
+    env = os.environ | model.env | nodes.LOOPBACK_ONLY | {"OPTIMIZE_TRACKING": "off", "REGION": "north"}
     command = [sys.executable, "-m", "optimizer", "run", program, "--json", "--workers", "4", *flags]
     return subprocess.Popen(
         command, cwd=project, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -107,7 +103,7 @@ def test_sigterm_stops_a_run_on_the_cluster_resumably(project, cluster):
     gate = threading.Event()
     with ScriptedServer(lambda body: gate.wait(200) and "") as model:
         process = start(project, model, "--ray", cluster[0], "--run-id", "stopped")
-        service_rig.until(lambda: model.requests or process.poll() is not None)
+        rig.until(lambda: model.requests or process.poll() is not None)
         process.terminate()
         _, progress = process.communicate()
         gate.set()
@@ -118,7 +114,7 @@ def test_sigterm_stops_a_run_on_the_cluster_resumably(project, cluster):
 
 def test_two_nodes_find_what_one_machine_finds_even_if_one_is_killed_midway(project, cluster):
     address, _, other = cluster
-    with ScriptedServer(service_rig.script) as model:
+    with ScriptedServer(rig.script) as model:
         alone, expected, enforced = finish(start(project, model))
         spread, rollouts, on_nodes = finish(start(project, model, "--ray", address))
     assert alone["verdict"] == "improved"
@@ -135,11 +131,11 @@ def test_two_nodes_find_what_one_machine_finds_even_if_one_is_killed_midway(proj
         if "capitals" in body["messages"][0]["content"] and not gate.is_set():
             held.append(body)
             gate.wait(200)
-        return service_rig.script(body)
+        return rig.script(body)
 
     with ScriptedServer(script) as model:
         process = start(project, model, "--ray", address)
-        service_rig.until(lambda: len(held) >= 4 or process.poll() is not None)  # Two on each node.
+        rig.until(lambda: len(held) >= 4 or process.poll() is not None)  # Two on each node.
         other.kill()
         gate.set()
         survived, rollouts, _ = finish(process)
@@ -150,8 +146,8 @@ def test_two_nodes_find_what_one_machine_finds_even_if_one_is_killed_midway(proj
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{port}", "nonsense"])
 def test_an_address_with_no_cluster_is_explained(project, address):
-    with ScriptedServer(service_rig.script) as model:
-        process = start(project, model, "--ray", address.format(port=service_rig.free_port()))
+    with ScriptedServer(rig.script) as model:
+        process = start(project, model, "--ray", address.format(port=rig.free_port()))
         _, progress = process.communicate()
     assert (process.returncode, model.requests) == (2, [])
     assert "Cannot join the Ray cluster" in progress

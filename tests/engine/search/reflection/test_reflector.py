@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from experiments.simulation import PROMPT, new_journal
 from optimizer import Step, Task, Usage
 from optimizer.core.faults import OVERFLOW
 from optimizer.core.values import Outcome, Target
@@ -23,6 +22,7 @@ from optimizer.engine.search.proposers.labels import find_labels
 from optimizer.engine.search.proposers.reflection.evidence import change, crash
 from optimizer.engine.search.proposers.reflection.prompts import OwnPrompt, ReflectionInput
 from optimizer.engine.search.proposers.reflection.reflector import Reflector
+from tests.simulation import PROMPT, new_journal
 
 LARGE, SMALL = Profile("large", False, 200_000), Profile("served", True, 8192)
 PARENT = SimpleNamespace(id=0)

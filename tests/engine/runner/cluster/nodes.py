@@ -1,30 +1,18 @@
-"""A two-node Ray cluster on loopback, and what a rollout on it costs beside one on this machine.
+"""A two-node Ray cluster on loopback."""
 
-python -m experiments.service_cluster [--rollouts 400] [--workers 8]
-"""
-
-import argparse
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from experiments.service_rig import PROGRAM, free_port, script, until
-from optimizer.core.values import Task
-from optimizer.engine.gateway import Gateway
-from optimizer.engine.models import Models
-from optimizer.engine.program.targets import read_program
-from optimizer.engine.runner import Runner
-from optimizer.testing import ScriptedServer
+from tests.rig import free_port, until
 
 LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -110,43 +98,3 @@ def cluster(hidden: Path | None = None) -> Iterator[tuple[str, Node, Node]]:
         other = Node(Path(logs), hidden, gcs_address=f"127.0.0.1:{port}")
         stack.callback(other.kill)
         yield f"127.0.0.1:{port}", head, other
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rollouts", type=int, default=400)
-    parser.add_argument("--workers", type=int, default=8)
-    arguments = parser.parse_args()
-    os.environ.update(LOOPBACK_ONLY)
-    from optimizer.engine.runner.cluster import RayRunner
-
-    def measure(runner: Runner | RayRunner) -> dict[str, float]:
-        def rollout(seed: int) -> float:
-            with gateway.session(seed) as session:
-                return runner.run(
-                    {}, Task("A", "A"), session.credentials, seed=seed, goal="", waiting=session.waiting
-                ).score
-
-        with runner, ThreadPoolExecutor(arguments.workers) as pool:
-            if not runner.enforced or not all(pool.map(rollout, range(16))):
-                raise RuntimeError("The rollouts are not sandboxed, or they fail.")
-            began, cpu = time.perf_counter(), time.process_time()
-            count = sum(pool.map(rollout, range(arguments.rollouts)))
-            seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
-        return {"rollouts_per_s": round(count / seconds, 1), "driver_cpu_ms": round(1000 * cpu / count, 1)}
-
-    with ExitStack() as stack:
-        program = Path(stack.enter_context(tempfile.TemporaryDirectory()), "shout.py")
-        program.write_text(PROGRAM)
-        source, address = read_program(program), stack.enter_context(cluster())[0]
-        os.environ.update(stack.enter_context(ScriptedServer(script)).env)
-        gateway = stack.enter_context(Gateway(stack.enter_context(Models()), model="openai/scripted"))
-        print(
-            json.dumps(
-                {"one machine": measure(Runner(source)), "ray": measure(RayRunner(source, address=address))}
-            )
-        )
-
-
-if __name__ == "__main__":
-    main()

@@ -6,6 +6,7 @@ reflector reads the rules out of its prompt, as a model would have to.
 
 import random
 import re
+import string
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -27,6 +28,20 @@ from optimizer.engine.verdict.splits import Aim, plan
 Rate = Callable[[Values, Task], float]
 PROMPT = Target("prompt", "text", "Answer.", "simulated.py", 1)
 KINDS = 10
+WORDINGS = (
+    "{}?",
+    "{}",
+    "Hi, {}?",
+    "Hello! {}?",
+    "{}? Thanks.",
+    "{}, please?",
+    "Quick question: {}?",
+    "{}? Thank you!",
+    "Hey, {}",
+    "Please tell me {}.",
+    "So {}, then?",
+    "Sorry, {}?",
+)
 
 
 def tasks(train: int, val: int = 0, test: int = 0) -> list[Task]:
@@ -52,6 +67,15 @@ def noisy(values: Values, task: Task) -> float:
     known = rules(values)
     rate = 0.9 if f"rule-{task.metadata['kind']}" in known else 0.35
     return max(0.0, rate - 0.12 * sum(each.startswith("myth") for each in known))
+
+
+def coin(values: Values, task: Task) -> float:
+    return 0.5
+
+
+def lifted(before: float, after: float) -> Rate:
+    """Any rule lifts every task's pass rate."""
+    return lambda values, task: after if rules(values) else before
 
 
 def reflect(prompt: str, rng: random.Random, *, errors: float, learns: int) -> str:
@@ -121,6 +145,26 @@ def simulate(
     problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, racing, our_metrics)
     budget = Budget(cap, splits.reserved, workers=chosen.workers or 1)
     return optimize(problem, world, journal, budget, threading.Event())
+
+
+def reworded(questions: int, seed: int, *, recognizable: bool = True) -> Result:
+    """A prompt gets a question right or wrong by the toss of one coin, for all of its wordings."""
+    rng = random.Random(seed)
+
+    def sentence() -> str:
+        return "what is " + " ".join("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(7))
+
+    given: list[Task] = []
+    for number in range(questions):
+        question, metadata = sentence(), {"kind": number}
+        for wording in WORDINGS:
+            text = wording.format(question if recognizable else sentence())
+            given.append(Task(text, f"answer {number}", id=f"t{len(given)}", metadata=metadata))
+
+    def rate(values: Values, task: Task) -> float:
+        return float(random.Random(f"{seed} {values} {task.expected}").random() < 0.5)
+
+    return simulate(Simulated(rate), given, seed=seed)
 
 
 def new_journal(home: Home, targets: Sequence[Target], options: Options) -> Journal:
