@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +14,9 @@ from optimizer import Rollout, Score, Task, UsageError
 
 P = ParamSpec("P")
 Metric = Callable[[Task, Rollout], Score]
+
+THINKING_TAG = re.compile(r"</?think(?:ing)?>")
+_THINKING = re.compile(r"<(think(?:ing)?)>.*?</\1>", re.DOTALL)
 
 
 class Configurable(Generic[P]):
@@ -50,6 +54,15 @@ def expected(task: Task, metric: str) -> Any:
             "Set Task(expected=...), or name the task file's column with --expected-column."
         )
     return plain(task.expected)
+
+
+def answer(value: Any) -> Any:
+    """An output as it is graded: plain data, or a text without the model's thinking."""
+    if not isinstance(value, str) or not THINKING_TAG.search(value):
+        return plain(value)
+    # Some chat templates open the block themselves, and a reply that was cut off never closes it.
+    text = re.split(r"</think(?:ing)?>", _THINKING.sub("", value))[-1].strip()
+    return "" if THINKING_TAG.match(text) else text
 
 
 def plain(value: Any) -> Any:

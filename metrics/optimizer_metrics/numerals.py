@@ -15,7 +15,6 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"
 """Kana, Han and Thai, which put no space between words."""
 
 _SPELLINGS = (
-    (r"(?s)<think>.*?</think>", " "),
     (r"[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda found: "^" + unicodedata.normalize("NFKC", found[0])),
     (r"[¼-¾⅐-⅞]", lambda found: " " + unicodedata.normalize("NFKC", found[0])),
     (r"\{([,.])\}", r"\1"),

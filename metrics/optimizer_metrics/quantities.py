@@ -10,7 +10,7 @@ from typing import Any
 from optimizer import Rollout, Score, Task, UsageError
 from optimizer.core.errors import Notice
 from optimizer_metrics import numerals
-from optimizer_metrics.metric import Configurable, as_text, clipped, expected, quoted
+from optimizer_metrics.metric import Configurable, answer, as_text, clipped, expected, quoted
 from optimizer_metrics.numerals import Numeral
 
 ROUNDING = 1e-9
@@ -34,14 +34,13 @@ def numeric(task: Task, rollout: Rollout, *, tolerance: float = 0.0, relative: f
         raise UsageError("numeric(): tolerance and relative must be 0 or more.")
     wanted, should = _wanted(task)
     expecting = f"Expected {clipped(wanted.text, _SHOWN)}"
-    found = _numerals(rollout.output)
+    output = answer(rollout.output)
+    found = _numerals(output)
     if not found:
-        return Score(0.0, f"{expecting}, but the output has no number: {quoted(rollout.output)}.")
+        return Score(0.0, f"{expecting}, but the output has no number: {quoted(output)}.")
     got = found[-1]
     if got.value is None:
-        return Score(
-            0.0, f"{expecting}, but the output's answer is no plain number: {quoted(rollout.output)}."
-        )
+        return Score(0.0, f"{expecting}, but the output's answer is no plain number: {quoted(output)}.")
     readings = [got.value]
     if got.percent != wanted.percent:  # 50% answers both 50 and 0.5.
         readings.append(got.value / 100 if got.percent else got.value * 100)
@@ -58,12 +57,12 @@ def numeric(task: Task, rollout: Rollout, *, tolerance: float = 0.0, relative: f
 
 
 def _wanted(task: Task) -> tuple[Numeral, Fraction]:
-    answer = expected(task, "numeric")
-    found, text = _numerals(answer), as_text(answer)
+    given = answer(expected(task, "numeric"))
+    found, text = _numerals(given), as_text(given)
     several = len({numeral.value for numeral in found}) > 1
     if not found or found[-1].value is None or (several and _ONLY_NUMBERS.fullmatch(text)):
         raise UsageError(
-            f'Task "{task.id}": numeric needs a number to expect, not {quoted(answer)}. '
+            f'Task "{task.id}": numeric needs a number to expect, not {quoted(given)}. '
             "Write one number in digits, or use another metric."
         )
     if several:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from optimizer import Rollout, Score, Task, UsageError
-from optimizer_metrics.metric import Configurable, expected, plain, quoted, same
+from optimizer_metrics.metric import Configurable, answer, expected, quoted, same
+from optimizer_metrics.pairing import best_pairing
 
 Path = tuple[str, ...]
 Marks = list[str]
@@ -31,11 +32,12 @@ def json_fields(
     paths = [(name,) if _has(wanted, (name,)) else tuple(name.split(".")) for name in fields]
     if unknown := [".".join(path) for path in paths if not _has(wanted, path)]:
         raise UsageError(f'Task "{task.id}": the expected object has no field {", ".join(unknown)}.')
-    got = _like(wanted, plain(rollout.output))
+    output = answer(rollout.output)
+    got = _like(wanted, output)
     if got is None:
         keys = ", ".join(fields or map(str, wanted)) if isinstance(wanted, Mapping) else ""
         shape = f"object with {keys}" if keys else "list"
-        return Score(0.0, f"The output must be a JSON {shape}, but was {quoted(rollout.output)}.")
+        return Score(0.0, f"The output must be a JSON {shape}, but was {quoted(output)}.")
     marks = _Marker(ignore_case, ordered).parts(wanted, got, "", paths or None) or [""]
     wrong = list(filter(None, marks))
     said = list(dict.fromkeys(wrong))
@@ -45,12 +47,12 @@ def json_fields(
 
 
 def _wanted(task: Task) -> Any:
-    answer = expected(task, "json_fields")
-    values = list(_values_in(answer)) if isinstance(answer, str) else [answer]
+    given = answer(expected(task, "json_fields"))
+    values = list(_values_in(given)) if isinstance(given, str) else [given]
     if len(values) != 1 or not isinstance(values[0], Mapping | list) or values[0] == {}:
         raise UsageError(
             f'Task "{task.id}": json_fields needs an object or a list to expect, as one piece of valid JSON, '
-            f"not {quoted(answer)}."
+            f"not {quoted(given)}."
         )
     return values[0]
 
@@ -143,8 +145,4 @@ class _Marker:
         """For each expected item, the output's item that it is marked against, for the best total."""
         right = [[self.marks(item, other, "", paths).count("") for other in got] for item in wanted]
         favourites = [row.index(max(row)) for row in right]
-        if len(set(favourites)) == len(favourites):  # Then scipy, which is slow to import, is not needed.
-            return favourites
-        from scipy.optimize import linear_sum_assignment
-
-        return list(map(int, linear_sum_assignment(right, maximize=True)[1]))
+        return favourites if len(set(favourites)) == len(favourites) else best_pairing(right)

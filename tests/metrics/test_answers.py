@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+import random
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
+from scipy.optimize import linear_sum_assignment
 
 import optimizer_metrics
 from optimizer import Rollout, Score, Task, UsageError
 from optimizer.core.errors import Notice
 from optimizer_metrics import contains, exact, json_fields, numeric, regex, token_f1
+from optimizer_metrics.pairing import best_pairing
 
 
 def grade(metric, expected, output):
@@ -39,6 +40,37 @@ class Booking(BaseModel):
         (exact, 10**20 + 1, str(10**20), 0),
         (exact, {"day": "Monday", "people": 2}, Booking(people=2, day="monday"), 1),
         (exact, [1, 2], [2, 1], 0),
+        (exact, ["Oslo"], "Oslo", 1),
+        (exact, '["Oslo"]', "oslo", 1),
+        (exact, [42], "42", 1),
+        (exact, ["Oslo"], "Bergen", 0),
+        (exact, [1, 2], "1", 0),
+        (exact, ["a", "b"], '["a"]', 0),
+        (exact, [], "", 0),
+        (regex, ["Oslo", "Christiania"], "Bergen is lovely", 0),
+        (regex, ["Oslo", "Christiania"], "It was Christiania.", 1),
+        (token_f1, '["New York", "NYC"]', "nyc", 1),
+        (contains, "valid", "It is invalid.", 0),
+        (contains, "valid", "Not invalid: _valid_.", 1),
+        (contains, "card", "card_arrival", 0),
+        (contains, "Oslo", "Oslo's harbour", 1),
+        (contains, "Oslo", {"reply": "It is\nOslo"}, 1),
+        (contains, "A", "The answer is B", 0),
+        (contains, "A", "B is a metal. A gas would leak.", 0),
+        (contains, ["D", "E", "I"], "I'd say B, e.g. as I read it.", 0),
+        (contains, "A", "The answer is (a).", 1),
+        (contains, "A", "A is right.", 1),
+        (contains, "A", "I choose A because it floats.", 1),
+        (contains, "A", "答案是A。", 1),
+        (contains, "C", "C++", 0),
+        (contains, "C++", "Use C++17.", 1),
+        (contains, "5 kg", "2.5 kg", 0),
+        (contains, "東京", "首都は東京です", 1),
+        (contains, "서울", "수도는 서울입니다", 1),
+        (contains, "कम", "कमी", 0),
+        (contains, "да", "когда", 0),
+        (contains("<think>"), None, "<think>Hm.</think>Yes", 1),
+        (regex("<think>.+</think>"), None, "<think>Hm.</think>Yes", 1),
         (contains, "red", "It is RED.", 1),
         (contains, ["red", "blue"], "red and green", 0.5),
         (contains("sorry", ignore_case=False), None, "Sorry", 0),
@@ -249,10 +281,35 @@ def test_any_output_gets_a_score_and_short_feedback(output):
         assert isinstance(score, Score) and 0 <= score.value <= 1 and score.feedback
 
 
-def test_only_the_judge_loads_dspy_and_no_module_hides_a_metric():
-    code = (
-        "import sys, optimizer_metrics as m, optimizer_metrics.pass_rate, optimizer_metrics.command\n"
-        "assert all(callable(getattr(m, name)) for name in m.__all__ if name != 'judge')\n"
-        "assert 'dspy' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.parametrize(
+    "form", ["<think>{}</think>\n\n{}", "{}\n</think>\n{}", " <thinking>{}</thinking>{}"]
+)
+@pytest.mark.parametrize(
+    ("metric", "right", "wrong"),
+    [
+        (exact, "Oslo", "Bergen"),
+        (contains, "Oslo", "Bergen"),
+        (regex, "Oslo", "Bergen"),
+        (token_f1, "Oslo", "Bergen"),
+        (numeric, "42", "none"),
+        (json_fields, '{"a": 1}', "none"),
+    ],
+)
+def test_thinking_is_no_part_of_the_answer(metric, right, wrong, form):
+    assert grade(metric, right, form.format(wrong, right)).value == 1
+    assert grade(metric, right, form.format(right, wrong)).value == 0
+    assert grade(metric, right, f"<think>{right}").value == 0
+
+
+def test_one_of_several_accepted_answers_is_right_and_the_user_is_told():
+    with pytest.warns(Notice, match="json_fields"):
+        assert grade(exact, ["Oslo", "Christiania"], "christiania").value == 1
+
+
+def test_lists_are_paired_as_scipy_pairs_them():
+    draw = random.Random(0).randint
+    for _ in range(500):
+        rows, most = draw(1, 7), draw(1, 5)
+        width = rows + draw(0, 3)
+        gains = [[draw(0, most) for _ in range(width)] for _ in range(rows)]
+        assert best_pairing(gains) == list(linear_sum_assignment(gains, maximize=True)[1])

@@ -21,7 +21,6 @@ def server(replies, monkeypatch):
     with ScriptedServer(lambda body: replies.pop(0)) as server:
         monkeypatch.setenv("OPTIMIZE_GATEWAY_URL", server.url)
         monkeypatch.setenv("OPTIMIZE_GATEWAY_TOKEN", "test-key")
-        monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # Or DSPy downloads a price list.
         yield server
 
 
@@ -80,7 +79,7 @@ def test_the_usual_ways_to_write_a_score_are_read(server, replies):
     ],
 )
 def test_only_a_score_that_the_judge_gives_is_read(reply, score):
-    assert (grades.read(reply) or [None])[0] == score
+    assert (grades.read(reply, grades.Scale()) or [None])[0] == score
 
 
 @pytest.mark.parametrize("line", Path(__file__).with_name("judge-replies.jsonl").read_text().splitlines())
@@ -88,7 +87,7 @@ def test_a_reply_gives_its_own_score_or_is_asked_for_again_with_more_room(server
     case = json.loads(line)
     replies += [Reply(case["reply"], finish_reason=case["finish_reason"]), "Score: 0.8"]
     score = judge(TASK, ROLLOUT).value
-    room = [request["max_completion_tokens"] for request in server.requests]
+    room = [request["max_tokens"] for request in server.requests]
     assert (score, room) == ((0.8, [200, 800]) if case["score"] is None else (case["score"], [200]))
 
 
@@ -127,3 +126,39 @@ def test_a_judge_that_never_gives_a_score_raises(server, replies):
 def test_it_needs_a_goal_or_a_rubric():
     with pytest.raises(UsageError, match="--goal"):
         judge(TASK, Rollout("Hello."))
+
+
+@pytest.mark.parametrize(
+    ("rubric", "scale"),
+    [
+        ("Rate politeness from 1 (rude) to 5 (very polite).", (1, 5)),
+        ("From 5 (very polite) to 1 (rude).", (1, 5)),
+        ("Give a 0-10 score.", (0, 10)),
+        ("Score it between 1 and 7.", (1, 7)),
+        ("Rate it one to five stars.", (1, 5)),
+        ("1 = rude, 3 = neutral, 5 = very polite", (1, 5)),
+        ("Score 1: wrong.\nScore 2: partly right.\nScore 3: right.", (1, 3)),
+        ("Give 2 if it is right, 1 if partly, and 0 if wrong.", (0, 2)),
+        ("Mark it out of 10.", (0, 10)),
+        ("Use a five-point scale.", (0, 5)),
+        ("It has 1 to 3 sentences. Score 0 to 100.", (0, 100)),
+        ("Give 1 if it is polite, and 0 if not.", (0, 1)),
+        ("It has 1-3 short sentences, and follows steps 1 and 2.", (0, 1)),
+        ("1. It apologizes.\n2. It offers a refund in 5 to 7 days.", (0, 1)),
+    ],
+)
+def test_a_rubric_may_set_its_own_scale(rubric, scale):
+    assert grades.scale_of(rubric) == scale
+
+
+def test_the_judge_is_asked_for_the_rubrics_scale_and_read_on_it(server, replies):
+    replies += ["Score: 1", "Score: 5", "Score: 4/5", "Score: 0.9", "Score: 6", "Score: 3"]
+    metric = judge("Rate it from 1 (rude) to 5 (very polite).")
+    assert [metric(TASK, ROLLOUT).value for _ in range(4)] == [0.2, 1, 0.8, 0.6]
+    assert server.requests[0]["messages"][0]["content"].endswith("a number from 1 to 5")
+
+
+def test_the_judge_is_not_shown_the_agents_thinking(server, replies):
+    replies.append("Score: 0")
+    judge("Be polite.")(TASK, Rollout("<think>I should say please.</think>Go away."))
+    assert server.requests[0]["messages"][1]["content"].endswith("<output>Go away.</output>")

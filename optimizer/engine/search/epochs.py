@@ -19,7 +19,7 @@ from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator, Phase
 
 SEARCH_REVISION = 3
 """Raise it when the search would choose otherwise. Forgetting to is safe: the replay then diverges."""
-METRICS_REVISION = 2
+METRICS_REVISION = 3
 """Raise it when `optimizer_metrics` or the judge would score a rollout otherwise."""
 OCCURRENCES = 10_000
 """How far a change of metrics moves every occurrence, so that no old rollout answers for a new one."""
