@@ -107,7 +107,13 @@ class _Files:
                 f"best_of() kept a copy of {folder} in {self._store}, which has been removed since. "
                 "The folder is as the last attempt left it. Run the program again."
             )
-        self._mirror(self._store / name, folder)
+        try:
+            self._mirror(self._store / name, folder)
+        except OSError as error:
+            raise UsageError(
+                f"best_of() cannot restore {folder} ({error.strerror}). It is as the last attempt left it, "
+                f"and its files from before the first are in {self._store / 'start'}."
+            ) from None
 
     def _mirror(self, source: Path, target: Path) -> None:
         from optimizer.harness import snapshots

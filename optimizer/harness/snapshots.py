@@ -1,11 +1,10 @@
 """A folder's own files: listing them, and making another folder hold the same. No link is followed."""
 
 import os
-import shutil
-import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from optimizer.core.files import write_files
 from optimizer.sandbox import folders
 from optimizer.sandbox.policy import is_private
 
@@ -45,39 +44,46 @@ def walk(root: Path, skip: Skip = is_tooling) -> Iterator[Path]:
 
 
 def mirror(source: Path, target: Path, skip: Skip = is_tooling) -> None:
-    """Make `target` hold what `source` does. Files that are the same in both, or skipped, are not touched."""
+    """Make `target` hold what `source` does. Files that are the same in both, or skipped, are not touched.
+
+    If a file cannot be written, none is, and nothing that `source` lacks is removed.
+    """
     target.mkdir(parents=True, exist_ok=True)
-    for path in reversed(list(walk(target, skip))):
-        if not _same(source / path.relative_to(target), path):
+    originals = {target / path.relative_to(source): path for path in walk(source, skip) if _kind(path)}
+    files = {}
+    for path, original in originals.items():
+        if os.path.lexists(path) and _kind(path) != _kind(original):
             _remove(path)
-    for original in walk(source, skip):
-        path = target / original.relative_to(source)
-        if os.path.lexists(path):
-            continue
         if original.is_symlink():
-            path.symlink_to(os.readlink(original))
+            if not path.is_symlink():
+                path.symlink_to(os.readlink(original))
         elif original.is_dir():
-            path.mkdir()
-        elif original.is_file():
-            shutil.copy(original, path)
+            path.mkdir(exist_ok=True)
+        elif not _is_copy(path, original):
+            files[path] = original
+    write_files(files)
+    for path in reversed(list(walk(target, skip))):
+        if path not in originals and _kind(path):
+            _remove(path)
 
 
-def _same(first: Path, second: Path) -> bool:
-    """For folders, only that both are. A socket or a pipe is never copied, so it is never different."""
-    mode = second.lstat().st_mode
-    if not (stat.S_ISDIR(mode) or stat.S_ISLNK(mode) or stat.S_ISREG(mode)):
-        return True
-    if not os.path.lexists(first):
+def _kind(path: Path) -> str | None:
+    """None for a socket or a pipe, which is neither copied nor removed."""
+    if path.is_symlink():
+        return f"link to {os.readlink(path)}"
+    if path.is_dir():
+        return "folder"
+    return "file" if path.is_file() else None
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    if not path.exists() or path.stat().st_mode != original.stat().st_mode:
         return False
-    if stat.S_ISDIR(mode):
-        return stat.S_ISDIR(first.lstat().st_mode)
-    if stat.S_ISLNK(mode):
-        return first.is_symlink() and os.readlink(first) == os.readlink(second)
-    return first.lstat().st_mode == mode and first.read_bytes() == second.read_bytes()
+    return path.read_bytes() == original.read_bytes()
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
+    if _kind(path) == "folder":
         folders.remove(str(path))
     else:
         path.unlink()

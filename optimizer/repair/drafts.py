@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from optimizer.core.errors import UsageError
+from optimizer.core.files import write_files
 from optimizer.harness import snapshots
 from optimizer.harness.calls.recording import recorded
 from optimizer.harness.interrupts import interrupt
@@ -61,15 +62,22 @@ class Draft(Generic[T]):
         recorded("step", "apply", None, self._write)
 
     def _write(self) -> None:
-        paths = [self._dir / change.file for change in self._changes]
-        for path, change in zip(paths, self._changes, strict=True):
-            if not path.is_file() or _digest(path.read_bytes()) != change.digest:
+        changed = {}
+        for change in self._changes:
+            path = self._dir / change.file
+            if not path.is_file() or _digest(before := path.read_bytes()) != change.digest:
                 raise UsageError(
                     f"{path} was changed while its copy was being worked on, so nothing was written. "
                     f"Make this change yourself, or run the program again:\n{self.diff}"
                 )
-        for path, change in zip(paths, self._changes, strict=True):
-            path.write_bytes(change.applied(path.read_bytes()))
+            changed[path] = change.applied(before)
+        try:
+            write_files(changed)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write in {self._dir} ({error.strerror}), so nothing was changed. "
+                f"Make this change yourself, or run the program again:\n{self.diff}"
+            ) from None
 
 
 def on_copy(dir: str | Path, work: Callable[[Path], T]) -> Draft[T]:

@@ -4,6 +4,7 @@ import io
 import tokenize
 from pathlib import Path
 
+from optimizer.core.files import write_file
 from optimizer.core.ignored import Ignored
 from optimizer.harness import snapshots
 from optimizer.harness.definitions import BadCode
@@ -37,8 +38,7 @@ def write_source(path: Path, text: str) -> None:
         data = text.encode(encoding)
     except UnicodeError:
         raise BadCode(f"{path.name} is in {encoding}, which cannot hold that code.") from None
-    path.chmod(path.stat().st_mode | 0o200)
-    path.write_bytes(data)
+    write_file(path, data)
 
 
 def _encoding(data: bytes) -> str:

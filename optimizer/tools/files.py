@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from optimizer.core.files import write_in
 from optimizer.harness.definitions import BadCode, find, parse, with_function
 from optimizer.harness.folders import UNCHANGED, file_names, is_read_only
 from optimizer.harness.interrupts import interrupt
@@ -168,19 +169,8 @@ def _load_python(place: Place) -> str:
 
 
 def _store(place: Place, text: str) -> None:
-    """Written beside the file and then renamed: never half a file, and never through a hard link."""
-    name, temporary = place.path.name, f".{os.urandom(8).hex()}.tmp"
     with _explained(place), place.parent(create=True) as parent:
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(text.encode(errors="replace"))
-                with suppress(OSError):
-                    os.fchmod(descriptor, os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode & 0o777)
-            os.replace(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
-        except BaseException:
-            os.unlink(temporary, dir_fd=parent)
-            raise
+        write_in(parent, place.path.name, text.encode(errors="replace"))
 
 
 @contextmanager

@@ -1,13 +1,10 @@
 """Writes a winner into the user's own files."""
 
-import contextlib
-import os
-import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from optimizer.core.errors import OptimizerError, UsageError
+from optimizer.core.files import write_files
 from optimizer.core.values import Values
 from optimizer.engine.program.targets.program import read_program
 from optimizer.engine.program.targets.source import Source, same
@@ -50,40 +47,12 @@ def apply(
 
 
 def _write(source: Source, patch: dict[str, bytes]) -> None:
-    """All or nothing. Old and new are both on disk before the first rename, so undoing needs no space."""
-    real = {file: (source.root / file).resolve() for file in patch}
-    undo: list[tuple[Path, Path]] = []
-    with contextlib.ExitStack() as stack:
-        try:
-            staged = {
-                file: (_beside(real[file], new, stack), _beside(real[file], source.files[file], stack))
-                for file, new in patch.items()
-            }
-            for file in patch:
-                if real[file].read_bytes() != source.files[file]:
-                    raise UsageError(f"{file} changed just now, so nothing was written. Try again.")
-            for file, (new_copy, old_copy) in staged.items():
-                os.replace(new_copy, real[file])
-                undo.append((old_copy, real[file]))
-        except BaseException as error:
-            for old_copy, path in undo:
-                os.replace(old_copy, path)
-            if isinstance(error, OSError):
-                raise OptimizerError(
-                    f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). "
-                    "Nothing was changed."
-                ) from None
-            raise
-
-
-def _beside(path: Path, data: bytes, stack: contextlib.ExitStack) -> Path:
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".optimize-", suffix=".tmp")
-    stack.callback(Path(name).unlink, missing_ok=True)
-    with open(handle, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(handle)
-    with contextlib.suppress(PermissionError):  # Only root can keep another user's ownership.
-        os.chown(name, path.stat().st_uid, path.stat().st_gid)
-    shutil.copymode(path, name)
-    return Path(name)
+    for file in patch:
+        if (source.root / file).read_bytes() != source.files[file]:
+            raise UsageError(f"{file} changed just now, so nothing was written. Try again.")
+    try:
+        write_files({source.root / file: content for file, content in patch.items()})
+    except OSError as error:
+        raise OptimizerError(
+            f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). Nothing was changed."
+        ) from None
