@@ -93,6 +93,7 @@ class Queue:
         self._home = home
         self._limit = limit
         home.path.mkdir(parents=True, exist_ok=True)
+        home.hide()
         self._engine = _connect(url or sa.URL.create("sqlite", database=str(home.path / SQLITE_FILE)))
         self.name = self._engine.url.set(query={}).render_as_string(hide_password=True)
         with self._transaction() as db:

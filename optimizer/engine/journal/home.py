@@ -13,10 +13,10 @@ from pathlib import Path
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Status
 from optimizer.engine.journal.events import Started, StatusChanged
+from optimizer.engine.journal.ignoring import NAME, hide_from_git
 from optimizer.engine.journal.store import Damaged, Journal
 from optimizer.engine.options import check_run_id
 
-NAME = ".optimize"
 PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 
 
@@ -47,6 +47,13 @@ class Home:
         self.path = Path(path or os.environ.get("OPTIMIZE_HOME") or _nearest()).expanduser().resolve()
         self.jobs = self.path / "jobs"
         """Where the job service keeps each job's upload and log."""
+        self._is_hidden = False
+
+    def hide(self) -> None:
+        """Have git ignore what is stored here. A read-only home is left as it is."""
+        self._is_hidden = True
+        with suppress(OSError):
+            hide_from_git(self.path)
 
     def folder(self, run_id: str) -> Path:
         check_run_id(run_id)
@@ -87,12 +94,15 @@ class Home:
             raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+        self.hide()
         return Journal(folder)
 
     def open(self, run_id: str) -> Journal:
         self.check_exists(run_id)
         if not self.has(run_id):
             raise Damaged(self.folder(run_id), "it is missing")
+        if not self._is_hidden:
+            self.hide()
         return Journal(self.folder(run_id))
 
     def run_ids(self) -> list[str]:

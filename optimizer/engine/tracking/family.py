@@ -13,11 +13,14 @@ _TRACES_A_PAGE = 500
 
 
 class Family:
-    def __init__(self, client: Any, home: Home, started: Started, began: float) -> None:
+    def __init__(
+        self, client: Any, home: Home, started: Started, began: float, experiment: str | None
+    ) -> None:
+        """`experiment` is the one that the run has been recorded in so far."""
         self._client = client
         self._home = home
         self._run_id = started.run_id
-        self.experiment = store.experiment_id(client, home, started.program)
+        self.experiment = store.experiment_id(client, home, started.program, experiment)
         # Run ids are unique only within a home, and many homes may share a server.
         key = f"{started.run_id}@{began:.6f}"
         found = sorted(self._search("optimize.key", key), key=lambda run: run.deleted)

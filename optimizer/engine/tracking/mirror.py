@@ -13,13 +13,14 @@ from optimizer.engine.journal import events
 from optimizer.engine.journal.home import Home, started, status
 from optimizer.engine.journal.store import Entry
 from optimizer.engine.reports.changes import shown, unified
+from optimizer.engine.reports.summary import is_concluded
 from optimizer.engine.tracking import description, event_traces, prompts, results, store, trace_writer
 from optimizer.engine.tracking.cursor import Cursor, locked, without_passwords
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.runs import safe_names
 from optimizer.engine.tracking.traces import Trace
 
-REVISION = 1
+REVISION = 2
 """Of what events become. A run that an older one copied is gone through again."""
 _PAGE = 400
 _STEPS_A_PAGE = 2000
@@ -75,7 +76,7 @@ class Mirror:
     def _find_runs(self, cursor: Cursor) -> Cursor:
         cursor.writer = self._token
         cursor.save(self.home, self.run_id)
-        self.family = family = Family(self.client, self.home, self.started, self.began)
+        self.family = family = Family(self.client, self.home, self.started, self.began, cursor.experiment)
         is_current = cursor.run == family.parent.id and cursor.revision == REVISION
         if family.parent.deleted:
             # Its traces may have been deleted too, so all is written again.
@@ -123,8 +124,7 @@ class Mirror:
                 parent.untag("cause", results.DESCRIPTION)
             case events.Concluded():
                 results.conclude(family, event.result, at)
-                with locked(self.home.path / ".prompts.lock"):
-                    prompts.register(self.client, family, self.started, event.result, at)
+                self._register(event.result, entry)
             case events.Compared():
                 results.compare(family, event.result, at)
 
@@ -133,6 +133,15 @@ class Mirror:
         for earlier in self.journal.entries(kinds=(events.Concluded,)):
             if earlier.seq < entry.seq and isinstance(earlier.event, events.Concluded):
                 results.withdraw(self.family, earlier.event.result, entry.time)
+                self._register(earlier.event.result, earlier)
+
+    def _register(self, result: events.Result, entry: Entry) -> None:
+        """By the whole journal, so that a late sync never crowns a withdrawn winner, even for a moment."""
+        stands = entry.seq == self.journal.last_seq(events.Concluded) and is_concluded(self.journal)
+        with locked(self.home.path / ".prompts.lock"):
+            prompts.register(
+                self.client, self.home, self.family, self.started, result, entry.time, stands=stands
+            )
 
     def _started(self, event: events.Started) -> None:
         options = {k: without_passwords(v) if isinstance(v, str) else v for k, v in event.options.items()}

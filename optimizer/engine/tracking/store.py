@@ -16,6 +16,7 @@ import platformdirs
 from mlflow.exceptions import MlflowException
 
 from optimizer.engine.journal.home import Home
+from optimizer.engine.program.tasks.traces import own_traces
 from optimizer.engine.tracking.cursor import is_server, locked, own_uri, tracking_uri
 
 
@@ -42,12 +43,15 @@ def connect(home: Home) -> Any:
     return mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
 
 
-def experiment_id(client: Any, home: Home, program: str) -> str:
-    """The experiment that MLFLOW_EXPERIMENT_NAME names, or else the one named after the program."""
-    wanted = os.environ.get("MLFLOW_EXPERIMENT_NAME") or Path(program).stem
+def experiment_id(client: Any, home: Home, program: str, so_far: str | None) -> str:
+    """The experiment that MLFLOW_EXPERIMENT_NAME names, or else one named after the program.
+
+    One with an application's own traces is left to it, unless the run is there already.
+    """
+    named = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    wanted = named or Path(program).stem
     uri = client.tracking_uri
     artifacts = None if is_server(uri) or uri.startswith("databricks") else artifact_root(home).as_uri()
-    # A deleted experiment keeps its name, and restoring it would bring back what the user threw away.
     for number in itertools.count(1):
         name = wanted if number == 1 else f"{wanted} ({number})"
         if (found := client.get_experiment_by_name(name)) is None:
@@ -56,9 +60,22 @@ def experiment_id(client: Any, home: Home, program: str) -> str:
             except MlflowException:
                 if (found := client.get_experiment_by_name(name)) is None:
                     raise
-        if found.lifecycle_stage == "active":
+        # A deleted experiment keeps its name, and restoring it would bring back what the user threw away.
+        if found.lifecycle_stage != "active":
+            continue
+        if named or found.experiment_id == so_far or not _is_an_applications(client, found.experiment_id):
             break
     return str(found.experiment_id)
+
+
+def _is_an_applications(client: Any, experiment: str) -> bool:
+    """By its first traces and its last."""
+    is_ours = own_traces(client, experiment)
+    for order in ("timestamp_ms ASC", "timestamp_ms DESC"):
+        traces = client.search_traces(locations=[experiment], order_by=[order], include_spans=False)
+        if not all(map(is_ours, traces)):
+            return True
+    return False
 
 
 def _ensure_database(path: Path) -> None:

@@ -104,3 +104,37 @@ def test_the_home_is_found_above_but_not_outside_the_project_or_in_the_users_fol
         "loose",
         ".",
     ]
+
+
+def untracked(repository):
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-o", "--exclude-standard"], cwd=repository, text=True
+    )
+    return listed.splitlines()
+
+
+@pytest.mark.parametrize("name", [".optimize", "results/mine"])
+def test_git_ignores_a_new_home_and_one_from_before(tmp_path, name):
+    home = Home(tmp_path / name)
+    journals.finished(home).close()
+    (home.path / "mlflow.db").touch()
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    assert untracked(tmp_path) == []
+    (home.path / ".gitignore").unlink()
+    api.show("first", home=home.path)
+    assert untracked(tmp_path) == []
+
+
+@pytest.mark.parametrize("name", [".", "my [evals]"])
+def test_a_home_that_the_user_works_in_keeps_their_files_in_sight_and_unchanged(tmp_path, name):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    home = Home(tmp_path / name)
+    for file in (".gitignore", "app.py", "runs/curve.csv", "jobs/nightly.py"):
+        (home.path / file).parent.mkdir(parents=True, exist_ok=True)
+        (home.path / file).write_text("mine")
+    theirs = untracked(tmp_path)
+    for run_id in ("one", "two"):
+        journals.finished(home, run_id).close()
+    (home.path / "mlflow.db").touch()
+    assert (untracked(tmp_path), len(theirs)) == (theirs, 4)
+    assert (home.path / ".gitignore").read_text() == "mine"

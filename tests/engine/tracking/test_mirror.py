@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -19,6 +20,8 @@ from optimizer.core.errors import UsageError
 from optimizer.core.values import Target, Usage
 from optimizer.engine.journal import events
 from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.program.tasks import read_tasks
 from optimizer.engine.tracking import mlflow_run_id, run_url, runs, store
 from optimizer.engine.tracking.mirror import Mirror
 from optimizer.testing import ScriptedServer, call
@@ -126,6 +129,83 @@ def test_only_a_confirmed_winner_moves_the_champion_and_an_older_one_never_takes
     _, children = family(client, home, "b")
     linked = [json.loads(children[id].data.tags["mlflow.linkedPrompts"]) for id in (0, 2)]
     assert linked == [[{"name": "quiz.system", "version": str(version)}] for version in (1, champion())]
+
+
+def crowned(home, run_id, program="/project/quiz.py"):
+    """A run whose winner's text is its id."""
+    journal = journals.finished(home, run_id, winner={"system": run_id}, program=str(program))
+    mirrored(home, run_id)
+    return journal
+
+
+def champion_of(home, run_id):
+    client = store.connect(home)
+    name = family(client, home, run_id)[0].data.tags["prompts"]
+    return name, client._get_registry_client().get_prompt_version_by_alias(name, "champion").template
+
+
+def test_projects_keep_their_own_champions_and_a_clone_is_the_same_project(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
+    remotes = {"shop": "git@host:acme/shop.git", "bank": "git@host:acme/bank", "ci": "https://host/acme/shop"}
+    for name, remote in remotes.items():
+        subprocess.run(["git", "init", "-q", name], check=True)
+        subprocess.run(["git", "remote", "add", "origin", remote], cwd=name, check=True)
+    for name in ("shop", "bank", "loose"):
+        crowned(home, name, tmp_path / name / "quiz.py")
+    assert champion_of(home, "shop") == ("quiz.system", "shop")
+    assert [champion_of(home, name)[1] for name in ("bank", "loose")] == ["bank", "loose"]
+    crowned(home, "ci", tmp_path / "ci/quiz.py")
+    assert champion_of(home, "ci") == ("quiz.system", "ci")
+
+
+def test_a_name_from_an_earlier_release_stays_with_the_project_whose_champion_it_has(home, tmp_path):
+    for name in ("shop", "bank"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "quiz.py").touch()
+    crowned(home, "old", tmp_path / "shop/quiz.py")
+    store.connect(home).delete_prompt_tag("quiz.system", "optimize.program")
+    crowned(home, "bank", tmp_path / "bank/quiz.py")
+    assert champion_of(home, "old") == ("quiz.system", "old")
+    crowned(home, "new", tmp_path / "shop/quiz.py")
+    assert champion_of(home, "new") == ("quiz.system", "new")
+
+
+def test_a_withdrawn_verdict_gives_the_alias_to_the_last_that_stands_or_else_to_the_baseline(home):
+    def searched_on(run_id):
+        runs[run_id].append(events.Resumed({}))
+        mirrored(home, run_id)
+        return champion_of(home, run_id)[1]
+
+    runs = {run_id: crowned(home, run_id) for run_id in "abc"}
+    assert [searched_on(run_id) for run_id in "bca"] == ["c", "a", "Answer {{question}} as {json}."]
+    journals.conclude(runs["b"], winner={"system": "b again"})
+    mirrored(home, "b")
+    (runs["c"].folder / "mlflow.json").unlink()
+    mirrored(home, "c")
+    assert champion_of(home, "b")[1] == "b again"
+
+
+def test_an_applications_experiment_is_left_alone_and_our_traces_are_never_tasks(home, tmp_path, monkeypatch):
+    def tasks():
+        return [task.input for task in read_tasks("mlflow:quiz", tmp_path, Options()).tasks]
+
+    client = store.connect(home)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    theirs = client.create_experiment("quiz")
+    mlflow.start_span_no_context("answer", inputs={"question": "Why?"}, experiment_id=theirs).end()
+    mlflow.flush_trace_async_logging()
+    crowned(home, "first")
+    assert client.get_experiment(family(client, home)[0].info.experiment_id).name == "quiz (2)"
+    assert (len(client.search_traces(locations=[theirs])), client.search_runs([theirs])) == (1, [])
+
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_EXPERIMENT_NAME", "quiz")
+        crowned(home, "mixed")
+    parent, _ = family(mirrored(home, "mixed"), home, "mixed")
+    assert parent.info.experiment_id == theirs
+    client.delete_trace_tag(traces(client, parent)[0].info.trace_id, "optimize.parent")  # As at first.
+    assert tasks() == ["Why?"]
+    mlflow.set_tracking_uri(None)  # Reading has set it for this process.
 
 
 def test_passes_that_die_midway_or_lose_their_cursor_double_nothing(home, monkeypatch):

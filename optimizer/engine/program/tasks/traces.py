@@ -1,7 +1,7 @@
 """Reads the traces of an MLflow experiment, with their expectations."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from optimizer.engine.program.tasks.columns import Columns
 
 PREFIX = "mlflow:"
 PAGE_SIZE = 200
+MOST_RUNS = 50_000
+"""That MLflow finds in one search."""
 STORE = "mlflow.db"
 
 
@@ -58,6 +60,7 @@ def _traces(name: str, uri: str) -> Iterator[Any]:
             raise UsageError(
                 f'MLflow has no experiment "{name}" (found: {found}). Check the name and MLFLOW_TRACKING_URI.'
             )
+        is_ours = own_traces(client, experiment.experiment_id)
         token = None
         while True:
             page = client.search_traces(
@@ -66,13 +69,28 @@ def _traces(name: str, uri: str) -> Iterator[Any]:
                 max_results=PAGE_SIZE,
                 page_token=token,
             )
-            yield from page
+            yield from (trace for trace in page if not is_ours(trace))
             if not (token := page.token):
                 return
     except MlflowException as error:
         raise UsageError(
             f"MLflow's traces cannot be read: {error.message} Check MLFLOW_TRACKING_URI."
         ) from None
+
+
+def own_traces(client: Any, experiment: str) -> Callable[[Any], bool]:
+    """Tells the traces that our runs left in an experiment from the application's."""
+    from mlflow.entities import ViewType
+
+    found = client.search_runs([experiment], "tags.`optimize.run_id` != ''", ViewType.ALL, MOST_RUNS)
+    runs = {run.info.run_id for run in found}
+
+    def is_ours(trace: Any) -> bool:
+        return (
+            "optimize.parent" in trace.info.tags or trace.info.trace_metadata.get("mlflow.sourceRun") in runs
+        )
+
+    return is_ours
 
 
 def _record(trace: Any) -> dict[str, Any]:
