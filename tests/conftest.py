@@ -16,6 +16,8 @@ def isolated(tmp_path, monkeypatch):
         ours = name.startswith(PREFIXES) and not name.startswith("OPTIMIZE_TEST_")
         if ours or name.endswith(("_API_KEY", "_BASE_URL")):
             monkeypatch.delenv(name)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPTIMIZE_HOME", str(tmp_path / ".optimize"))
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "true")

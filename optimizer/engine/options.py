@@ -59,6 +59,9 @@ class Options:
     patience: float = _option(600.0, "Seconds to wait out an outage before stopping.", least=0)
     seed: int = _option(0, "Seeds the splits, the search and the sampling.", least=0)
     root: str | None = _option(None, "The project's folder. Default: found above the program.", local=True)
+    python: str | None = _option(
+        None, "The Python or environment that runs the program. Default: the project's.", local=True
+    )
     run_id: str | None = _option(None, "A name for the run. Default: generated.", local=True)
     no_sandbox: bool = _option(False, "Run the program with your own rights. Recorded.", local=True)
     ray: str | None = _option(None, "Address of a Ray cluster to run rollouts on.", local=True)

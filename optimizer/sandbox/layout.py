@@ -3,13 +3,13 @@
 import ast
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from configparser import ConfigParser
 from configparser import Error as ConfigError
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
-from tomllib import loads
 from typing import Any, NamedTuple
 
 METADATA = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -61,7 +61,7 @@ def of_files(files: Mapping[str, bytes]) -> Layout:
             continue
         roots += [os.path.join(project, "src"), project]
         # Settings that cannot be read declare nothing. pytest reports those that are its own.
-        with suppress(ValueError, SyntaxError, ConfigError, AttributeError, TypeError):
+        with suppress(ValueError, SyntaxError, ImportError, ConfigError, AttributeError, TypeError):
             for package, place in _READERS[file](content.decode("utf-8-sig", "replace")):
                 place = os.path.normpath(os.path.join(project, place))
                 if place.startswith(("..", "/")) or "." in package:
@@ -99,6 +99,10 @@ def _is_plain_package(root: str, folder: str) -> bool:
 
 def _pyproject(text: str) -> Iterator[tuple[str, str]]:
     """Like the other readers, yields a package, or "" for any, with its folder."""
+    if sys.version_info >= (3, 11):
+        from tomllib import loads
+    else:
+        from tomli import loads
     settings = loads(text)
     for mapping in _at(settings, "tool.setuptools.package-dir"):
         yield from mapping.items()

@@ -102,11 +102,11 @@ def _python() -> list[str]:
     return [os.path.realpath(each) for each in paths]
 
 
-def environment(home: str) -> dict[str, str]:
+def environment(home: str, python: str) -> dict[str, str]:
     """All the variables that a sandbox starts with."""
     kept = {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH") if name in os.environ}
     return kept | {
-        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)]),
         "HOME": home,
         "TMPDIR": home,
         "LANG": "C.UTF-8",

@@ -6,7 +6,8 @@ import sys
 import time
 from contextlib import suppress
 
-_LISTED = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+LISTED = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+"""Whether the system lists a process's children. If not, psutil finds them."""
 
 
 def threads(pid: int) -> list[int]:
@@ -17,7 +18,7 @@ def threads(pid: int) -> list[int]:
 
 
 def children(pid: int) -> list[int]:
-    if not _LISTED:
+    if not LISTED:
         import psutil
 
         with suppress(psutil.Error):

@@ -4,13 +4,15 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from itertools import islice
 from types import ModuleType
 from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
-from optimizer.worker.data import task_fields
+from optimizer.sandbox.python import Python
+from optimizer.worker.data import as_rows, task_fields
 from optimizer.worker.loader import Layout
 
 
@@ -34,6 +36,12 @@ class Declared:
             items = [item["row"] if "row" in item else Task(**item) for item in fields["tasks"]]
             fields = fields | {"tasks": items}
         return cls(**fields)
+
+
+def require(packages: list[str], layout: Layout) -> None:
+    for package in packages:
+        if not find_spec(package):
+            raise Unfit(f"{layout.entry} needs {package}. {Python.running().how_to_install(package)}")
 
 
 def read(program: ModuleType, layout: Layout) -> dict[str, Any]:
@@ -65,8 +73,6 @@ def read_tasks(program: ModuleType, layout: Layout, most: int | None = None) -> 
     is_table = hasattr(tasks, "shape")
     items = tasks if is_table else list(islice(tasks, most))
     if is_table or any(isinstance(item, Mapping) for item in items):
-        from optimizer.engine.program.tasks import as_rows
-
         items = as_rows(items, f"{layout.entry}: `tasks`")[:most]
     return {"tasks": [_task(item, number, layout) for number, item in enumerate(items, 1)]}
 

@@ -4,35 +4,30 @@ import importlib
 import inspect
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.program.targets.program import read_program
-from optimizer.engine.program.targets.source import DspyModule
 
 
-def saved(program: ModuleType, entry: str = "", import_roots: Sequence[str] = (".",)) -> dict[str, Any]:
+def saved(program: ModuleType, modules: Sequence[dict[str, str]]) -> dict[str, Any]:
     """Each marked module's name, and what `Module.save` would write for it to a .json file."""
     from dspy.utils.saving import get_dependency_versions
 
     states = {}
-    path = Path(str(program.__file__))
-    root = path.parents[entry.count("/")]
-    for marked in read_program(path, root, import_roots).dspy_modules:
-        state = _instance(program, marked).dump_state()
+    for marked in modules:
+        state = _instance(program, **marked).dump_state()
         for predictor in [state] if "traces" in state else state.values():
             _make_portable(predictor)
         state["metadata"] = {"dependency_versions": get_dependency_versions()}
-        states[marked.name] = json.loads(json.dumps(state))
+        states[marked["name"]] = json.loads(json.dumps(state))
     return states
 
 
-def _instance(program: ModuleType, marked: DspyModule) -> Any:
-    home = importlib.import_module(marked.module) if marked.module else program
+def _instance(program: ModuleType, name: str, module: str, expression: str, place: str) -> Any:
+    home = importlib.import_module(module) if module else program
     try:
-        found = eval(marked.expression, dict(vars(home)))  # The user's own expression, never a proposal.
+        found = eval(expression, dict(vars(home)))  # The user's own expression, never a proposal.
         if isinstance(found, type):
             made = (
                 each for each in (*vars(program).values(), *vars(home).values()) if isinstance(each, found)
@@ -41,7 +36,7 @@ def _instance(program: ModuleType, marked: DspyModule) -> Any:
         return found
     except (NameError, TypeError) as error:
         raise UsageError(
-            f'{marked.place}: "{marked.name}" cannot be built outside main ({error}), so its state is not '
+            f'{place}: "{name}" cannot be built outside main ({error}), so its state is not '
             "saved. Build it at the top level of the file."
         ) from None
 

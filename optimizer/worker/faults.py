@@ -9,6 +9,7 @@ from traceback import walk_tb
 from types import FrameType
 
 from optimizer.core.values import Credentials
+from optimizer.sandbox.chains import chain
 from optimizer.sandbox.policy import MEMORY, inside
 from optimizer.worker import disk
 from optimizer.worker.loader import Layout
@@ -17,7 +18,6 @@ from optimizer.worker.mends import Mend, Mends, peer
 _LONGEST = 500
 _LONGEST_LINE = 90
 _KEPT_END = 145
-_DEEPEST_CHAIN = 20
 NO_CREDENTIALS = Credentials("http://127.0.0.1:0/v1", "no-model-calls-at-import")
 """Lets a program build its client while it is inspected. Nothing can listen on port 0."""
 
@@ -33,7 +33,7 @@ class Explainer:
             return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}", False
         place = self.place(list(walk_tb(error.__traceback__)))
         importing = os.environ.get("OPTIMIZE_GATEWAY_URL") == NO_CREDENTIALS.url
-        if importing and any(map(_is_model_call, _chain(error))):
+        if importing and any(map(_is_model_call, chain(error))):
             advice = "Move that into main, or under `if __name__ == '__main__':`."
             return f"{place}the program calls a model while it is imported. {advice}", False
         feedback = place + _described(error)
@@ -43,7 +43,7 @@ class Explainer:
         return feedback, bool(mend and mend.denied)
 
     def mend(self, error: BaseException) -> Mend | None:
-        mends = (self.mends.of_error(link, _said(link)) for link in _chain(error))
+        mends = (self.mends.of_error(link, _said(link)) for link in chain(error))
         with suppress(Exception):  # Advice reads other libraries' frames, and must never cost the feedback.
             return next(filter(None, mends), None)
         return None
@@ -71,7 +71,7 @@ class Explainer:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return any(isinstance(link, OSError) and link.errno in disk.FULL for link in _chain(error))
+    return any(isinstance(link, OSError) and link.errno in disk.FULL for link in chain(error))
 
 
 def _described(error: BaseException) -> str:
@@ -96,13 +96,3 @@ def _said(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    """The error, and those that led to it."""
-    found = [error]
-    for link in found:
-        yield link
-        for cause in (link.__cause__ or link.__context__, *getattr(link, "exceptions", ())):
-            if isinstance(cause, BaseException) and cause not in found and len(found) < _DEEPEST_CHAIN:
-                found.append(cause)

@@ -25,6 +25,7 @@ from optimizer.harness.calls import recording
 from optimizer.sandbox.commands import move_in
 from optimizer.sandbox.forking import host, wire
 from optimizer.sandbox.forking.client import Spawner
+from optimizer.sandbox.python import Python
 from optimizer.worker import declarations, libraries, traffic, watch
 from optimizer.worker.data import jsonable, step_from
 from optimizer.worker.declarations import Unfit, place_of
@@ -103,6 +104,7 @@ class _Worker:
             with recording.collect() as collected:
                 program = self._load(collected.steps)
                 if isinstance(order, Inspect):
+                    declarations.require(order.packages, self._layout)
                     value = declarations.read(program, self._layout)
                 else:
                     module, _, name = order.function.partition(":")
@@ -168,7 +170,8 @@ class _Worker:
             else:
                 show(message, category, *place)
 
-        with warnings.catch_warnings(action="always", category=Notice):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", Notice)
             warnings.showwarning = pass_on  # type: ignore[assignment]
             yield
 
@@ -202,6 +205,7 @@ class _EngineHost:
     """The engine lends the sandboxes in which model-written code runs, and remembers across rollouts."""
 
     def __init__(self, engine: Channel, toolchains: list[str]) -> None:
+        self.python = Python.running()
         self.toolchains = tuple(toolchains)
         self._engine = engine
         self._spawner: Spawner | None = None

@@ -5,11 +5,13 @@ import os
 import re
 import socket
 from dataclasses import dataclass
+from importlib.util import find_spec
 from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
 from optimizer.sandbox.policy import inside, is_private
+from optimizer.sandbox.python import Python
 from optimizer.worker.loader import Layout
 from optimizer.worker.messages import Surroundings
 from optimizer.worker.watch import Watch
@@ -51,6 +53,8 @@ class Mends:
         frames = [frame for frame, _ in walk_tb(error.__traceback__)]
         if self.sandbox and (found := _DECLARATION.search(said)):
             return _allow(found[0])
+        if isinstance(error, ImportError) and (mend := self._package(error)):
+            return mend
         if names := self._unset_variables(error, said, frames):
             return self._variables(names)
         if type(error).__module__ == "sqlite3" and _DATABASE_FAILURE.search(said):
@@ -66,6 +70,20 @@ class Mends:
     def of_miss(self, path: str) -> Mend | None:
         original = self.watch.misses[path]
         return self._database(path) if path in self.watch.databases else self._missing(path, original)
+
+    def _package(self, error: ImportError) -> Mend | None:
+        package = error.name or ""
+        if package.partition(".")[0] in ("optimizer", "optimizer_server") and not find_spec(
+            "optimizer.engine"
+        ):
+            shown = "optimizer, optimizer.tools, optimizer.repair, optimizer.sandbox and optimizer_metrics"
+            return Mend(
+                f"A program is shown only our runtime: {shown}. Use the rest in a script of its own.", False
+            )
+        is_absent = isinstance(error, ModuleNotFoundError) and package.isidentifier()
+        if is_absent and package not in self.layout.local_names:
+            return Mend(Python.running().how_to_install(package), False)
+        return None
 
     def _unset_variables(self, error: BaseException, said: str, frames: list[FrameType]) -> list[str]:
         if isinstance(error, KeyError) and frames and _owner(frames[-1]) is os.environ:

@@ -65,6 +65,9 @@ class Run:
 class Inspect:
     """Import the program, and say what it declares."""
 
+    packages: list[str]
+    """Those that it will need later, and had better be missed before anything is spent."""
+
 
 @dataclass(frozen=True)
 class Call:

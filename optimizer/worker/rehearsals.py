@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
@@ -121,9 +121,11 @@ def _with_client(run: Callable[[Any], Any], url: str) -> None:
         async with sys.modules["openai"].AsyncOpenAI(base_url=url, api_key=_KEY, max_retries=0) as client:
             await run(client)
 
-    # With a loop of its own making, a runner leaves `asyncio.get_event_loop` as a new process has it.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        runner.run(connected())
+    # Unlike `asyncio.run`, this leaves `asyncio.get_event_loop` as a new process has it.
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(connected())
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.run_until_complete(loop.shutdown_default_executor())
 
 
 _REHEARSALS = {

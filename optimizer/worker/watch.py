@@ -7,6 +7,7 @@ for in vain is noted, and told to the user.
 import builtins
 import io
 import os
+import pathlib
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -64,6 +65,13 @@ def redirect(places: Mapping[str, str]) -> None:
         os.open = redirected(os.open, "path")
         if not all(map(os.path.exists, places)):  # They lie on another machine.
             os.stat = redirected(os.stat, "path")
+        _rebind_pathlib()
+
+
+def _rebind_pathlib() -> None:
+    """Python 3.10's keeps the functions that it found when it was imported."""
+    if accessor := getattr(pathlib, "_NormalAccessor", None):
+        accessor.open, accessor.stat = io.open, os.stat
 
 
 class Watch:
@@ -90,6 +98,7 @@ class Watch:
                 raise
 
         os.stat = _StandIn(stat, watched)
+        _rebind_pathlib()
         sys.addaudithook(self._audit)
 
     def original(self, path: str) -> str | None:

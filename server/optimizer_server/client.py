@@ -60,7 +60,7 @@ def compare_remote(
 def dry_run_remote(program: Path, options: Options, url: str, *, home: Home, show: Show) -> Forecast:
     """What a run would take with the server's models. Nothing is stored here."""
     server = _connect(url, options, home, show)
-    body = pack(read(program, need_targets=True, root=options.root), options, home, server.note)
+    body = pack(read(program, options, need_targets=True), options, home, server.note)
     body["options"]["dry_run"] = True
     job = server.submit(body)
     with _cancelled_by_signal(server, job):
@@ -86,8 +86,8 @@ def _run(
     kind: RunKind, program: Path, against: Path | None, options: Options, url: str, home: Home, show: Show
 ) -> Summary:
     server = _connect(url, options, home, show)
-    source = read(program, need_targets=kind == "optimization", root=options.root)
-    other = read(against, need_targets=False, root=options.root) if against else None
+    source = read(program, options, need_targets=kind == "optimization")
+    other = read(against, options) if against else None
     job = server.submit(pack(source, options, home, server.note, other) | {"kind": kind})
 
     def create(started: Started) -> Journal:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from optimizer.engine.journal.events import Planned
 from optimizer.engine.journal.home import Home
 from optimizer.engine.models import Models, default_model
 from optimizer.engine.models.names import is_embedded
+from optimizer.engine.program.python import examined
 from optimizer_server import admission, deletion, endings, execution, views
 from optimizer_server.dispatcher import Dispatcher
 from optimizer_server.launcher import Child, Launcher
@@ -44,6 +46,9 @@ class Jobs:
         environment = {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
         environment["OPTIMIZE_HOME"] = str(home.path)
         environment["OPTIMIZE_ALLOWED_MODELS"] = ",".join(self._allowance.models)
+        # Always named, so that no job is run by an environment that it uploaded.
+        python = settings.python or environment.get("OPTIMIZE_PYTHON") or sys.executable
+        environment["OPTIMIZE_PYTHON"] = examined(python, "--python").executable
         self._launcher = Launcher(environment, execution.PRELOAD)
         self._holding_upload = threading.Lock()
         """Jobs that start together would each have their files in memory."""

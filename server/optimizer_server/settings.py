@@ -21,6 +21,7 @@ class Settings:
     drain: float = 10
     lease: float = 15
     ray: str | None = None
+    python: str | None = None
     mlflow_url: str | None = None
     allow_model: tuple[str, ...] = ()
     allow_host: tuple[str, ...] = ()

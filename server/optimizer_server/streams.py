@@ -92,6 +92,8 @@ class Streams:
         if isinstance(event, Started | Resumed):
             options = {name: value for name, value in event.options.items() if name not in _SERVERS_OWN}
             event = replace(event, options=options)
+        if isinstance(event, Started):
+            event = replace(event, python="")
         return Workspace(self._jobs.home, ticket.id).relative(encode(event))
 
 

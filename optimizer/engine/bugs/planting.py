@@ -4,19 +4,21 @@ import json
 import random
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
 from optimizer.engine.bugs.mutations import Kind, Mutation, mutations
+from optimizer.engine.program.python import find_python
 from optimizer.harness import snapshots
 from optimizer.harness.definitions import BadCode, definitions, parse, span
 from optimizer.harness.folders import is_test
 from optimizer.repair.files import copy_repository, read_source, write_source
 from optimizer.repair.suite import failures
 from optimizer.sandbox import TestRun, folders, run_pytest
+from optimizer.sandbox.forking import host
 from optimizer.sandbox.pytest.testrun import HANGING
 
 FORMAT = 1
@@ -61,11 +63,13 @@ def plant(
     timeout: float = 600,
     avoid: Collection[tuple[str, str]] = (),
     on_bug: Callable[[Bug], object] = lambda bug: None,
+    python: str | None = None,
 ) -> list[Bug]:
     """Write up to `count` task folders into `out`. `avoid` has the file and name of functions to spare."""
     _check(repository, out, count)
     bugs: list[Bug] = []
-    with folders.scratch() as scratch:
+    tests_host = host.OwnHost(find_python(repository.resolve(), python))
+    with closing(tests_host), host.using(tests_host), folders.scratch() as scratch:
         clean = Path(scratch, "clean")
         copy_repository(repository.resolve(), clean)
         tester = _Tester(repository, clean, Path(scratch, "tested"), timeout)

@@ -16,6 +16,10 @@ def bugs_command(
     count: Annotated[int, typer.Option(help="How many tasks to make.")] = 20,
     seed: Annotated[int, typer.Option(help="Seeds the choice of bugs.")] = 0,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds that one run of the tests may take.")] = 600,
+    python: Annotated[
+        str | None,
+        typer.Option(help="The Python or environment that runs the tests. Default: the project's."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Make tasks from a repository: each is a copy with one planted bug that its tests catch."""
@@ -30,7 +34,7 @@ def bugs_command(
         console(stderr=True).print(styled(f"{bug.id}  {bug.file}:{bug.line}  {bug.kind}  {caught}"))
 
     console(stderr=True).print(styled(f"Running the tests of {repository}."))
-    bugs = plant(repository, out, count, seed=seed, timeout=timeout, on_bug=show)
+    bugs = plant(repository, out, count, seed=seed, timeout=timeout, on_bug=show, python=python)
     if len(bugs) < count:
         console(stderr=True).print(
             f"The tests catch only {len(bugs)} of the bugs that can be planted, not {count}."

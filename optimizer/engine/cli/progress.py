@@ -97,6 +97,8 @@ class Progress:
         if event.goal:
             self._say(f"Goal      {event.goal}")
         self._say("Models    " + ", ".join(f"{role}: {name}" for role, name in event.models.items()))
+        if event.python:
+            self._say(f"Python    {event.python}")
         if not event.sandbox:
             self._say("Sandbox   none: the program runs with your rights", "yellow")
         for target in event.targets if event.kind == "optimization" else ():

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,7 +55,7 @@ def _write_starter(folder: Path, examples: Collection[Path]) -> None:
     print(f"  {command()} eval {path}\n  {command()} run {path}")
 
 
-@with_options(only=["root"])
+@with_options(only=["root", "python"])
 def targets_command(
     program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file.")],
     json: Json = False,
@@ -63,9 +64,12 @@ def targets_command(
     """List what a program marks with optimize(...)."""
     from optimizer.engine.cli.terminal import brief, console, styled
     from optimizer.engine.journal.store import encode
+    from optimizer.engine.program.python import find_python
     from optimizer.engine.program.targets import read_program
 
-    targets = read_program(program, flags["root"]).targets
+    targets = read_program(
+        program, flags["root"], python_of=partial(find_python, given=flags["python"])
+    ).targets
     if not targets:
         raise UsageError(
             f'{program} has no target. Mark a prompt: prompt = optimize("..."), or optimize(File("a.md")).'

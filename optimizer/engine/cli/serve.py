@@ -24,6 +24,9 @@ def serve_command(
     drain: Annotated[float, typer.Option(help="Seconds that jobs get to finish after SIGTERM.")] = 10,
     lease: Annotated[float, typer.Option(help="Seconds before a silent server's jobs pass to another.")] = 15,
     ray: Annotated[str | None, typer.Option(help="Address of a Ray cluster to run rollouts on.")] = None,
+    python: Annotated[
+        str | None, typer.Option(help="The Python or environment that runs jobs. Default: the server's own.")
+    ] = None,
     mlflow_url: Annotated[
         str | None, typer.Option(help="Where the team reaches MLflow. Default: MLFLOW_TRACKING_URI.")
     ] = None,
@@ -57,6 +60,7 @@ def serve_command(
             drain=drain,
             lease=lease,
             ray=ray,
+            python=python,
             mlflow_url=mlflow_url,
             allow_model=tuple(allow_model or ()),
             allow_host=tuple(allow_host or ()),

@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from optimizer.engine.program.tasks import ReadTasks
     from optimizer.engine.verdict.groups import Grouping
 
-READING_FLAGS = ("tasks", "input_column", "expected_column", "group_column", "encoding", "root", "no_sandbox")
+READING_FLAGS = (
+    "tasks",
+    "input_column",
+    "expected_column",
+    "group_column",
+    "encoding",
+    "root",
+    "python",
+    "no_sandbox",
+)
 MOST_LABELS = 20
 WIDTH = 100
 
@@ -35,7 +44,7 @@ def tasks_command(
     from optimizer.engine.verdict.groups import find_groups
 
     options = Options(**{name: value for name, value in flags.items() if value is not None})
-    source = loading.read(program, need_targets=False, root=options.root)
+    source = loading.read(program, options)
     with loading.start_runner(source, options, Home()) as runner:
         loaded = loading.inspect(source, runner, options)
     grouping = find_groups(loaded.tasks, loading.read_columns(source))

@@ -52,6 +52,8 @@ class Started(Event, tag="started"):
     """The absolute path of a comparison's second program."""
     harness: str = ""
     """For an agent, a digest of the harness that it began under."""
+    python: str = ""
+    """The interpreter that ran the program."""
 
     @property
     def root(self) -> Path:

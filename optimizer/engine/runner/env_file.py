@@ -109,7 +109,7 @@ def _is_key(name: str) -> bool:
 
 
 def _is_the_engines(name: str) -> bool:
-    return name.startswith("OPTIMIZE_") or (name != "TZ" and name in policy.environment(""))
+    return name.startswith("OPTIMIZE_") or (name != "TZ" and name in policy.environment("", ""))
 
 
 def _parse(path: Path) -> dict[str, str]:

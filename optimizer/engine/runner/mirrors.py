@@ -1,9 +1,11 @@
 """A mirror is a folder in which copies of files lie at their own absolute paths, so `..` still leads true."""
 
+import glob
 import os
 import py_compile
 import shutil
 import stat
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +15,7 @@ from pathlib import Path
 from optimizer.core.errors import UsageError
 from optimizer.sandbox import folders
 from optimizer.sandbox.policy import inside
+from optimizer.sandbox.python import Python
 
 Skip = Callable[[str], bool]
 
@@ -93,9 +96,11 @@ def remove(path: str) -> None:
 
 def remove_module(path: Path) -> None:
     path.unlink()
-    _compiled(path).unlink(missing_ok=True)
+    cache = path.parent / "__pycache__"
+    for compiled in cache.glob(f"{glob.escape(path.stem)}.*.pyc"):
+        compiled.unlink()
     with suppress(OSError):
-        _compiled(path).parent.rmdir()
+        cache.rmdir()
 
 
 def write(files: Mapping[str, bytes], folder: str) -> None:
@@ -113,13 +118,28 @@ def write(files: Mapping[str, bytes], folder: str) -> None:
             path.chmod(0o755)
 
 
-def compile(names: Iterable[str], folder: str) -> None:
+def compile(names: Iterable[str], folder: str, python: Python) -> None:
     """Each rollout would otherwise compile them anew. A hash tells if one is stale, as copies lose times."""
-    by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
-    for path in (Path(folder, name) for name in names if name.endswith(".py")):
-        with suppress(py_compile.PyCompileError), warnings.catch_warnings(action="ignore"):
-            py_compile.compile(str(path), str(_compiled(path)), None, True, 0, by_hash)
+    paths = [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    if python.version[:2] == sys.version_info[:2]:
+        for path in paths:
+            with suppress(py_compile.PyCompileError), warnings.catch_warnings(action="ignore"):
+                py_compile.compile(
+                    path, _compiled(path), None, True, 0, py_compile.PycInvalidationMode.CHECKED_HASH
+                )
+    elif paths:
+        command = [
+            python.executable,
+            "-I",
+            "-S",
+            "-m",
+            "compileall",
+            "--invalidation-mode=checked-hash",
+            "-f",
+        ]
+        subprocess.run([*command, "-i", "-"], input="\n".join(paths), text=True, capture_output=True)
 
 
-def _compiled(path: Path) -> Path:
-    return path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.pyc"
+def _compiled(path: str) -> str:
+    module = Path(path)
+    return f"{module.parent}/__pycache__/{module.stem}.{sys.implementation.cache_tag}.pyc"

@@ -49,6 +49,10 @@ from optimizer.worker.messages import (
 
 LONGEST_FEEDBACK = 20_000
 SHOWN_TO_MAIN = ("id", "input", "split", "group", "metadata")
+_RUNS_TESTS = re.compile(
+    r"(from optimizer[\w.]* import (\([^)]*|.*)|\boptimizer[\w.]*\.)"
+    r"\b(pass_rate|run_tests|run_pytest|Suite)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,8 @@ class Runner:
         self._answer_columns = shipped.answer_columns if shipped else frozenset()
         self._notices = env_file.notices(source, self._missing)
         self._text = b"\n".join(source.modules.values()).decode(errors="replace")
-        self._host = OwnHost(sandbox=sandbox, secret=sorted(self._stage.secret))
+        self._runs_tests = bool(_RUNS_TESTS.search(self._text))
+        self._host = OwnHost(source.python, sandbox=sandbox, secret=sorted(self._stage.secret))
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
         self._judging = False
@@ -91,7 +96,7 @@ class Runner:
         self._cancelled = False
         self._stop, self._stopper = os.pipe()
         self._start()
-        if re.search(r"\b(pass_rate|run_tests|run_pytest)\b", self._text):
+        if self._runs_tests:
             self._host.start(load=["pytest"])
 
     def __enter__(self) -> Self:
@@ -155,7 +160,7 @@ class Runner:
         return self._start().enforced()
 
     def inspect(self) -> Declared:
-        declared = Declared.from_fields(self._ask({}, Inspect()))
+        declared = Declared.from_fields(self._ask({}, Inspect(["pytest"] if self._runs_tests else [])))
         self._stage.leave_out_declared(declared)
         return declared
 
@@ -310,6 +315,8 @@ class Runner:
             policy = Policy((layout.mirror, folder, *read), write, gateway, browse)
             places = {layout.copy: ".", layout.mirror: "", work: ".", home: "$TMPDIR", folder: "task"}
             env["OPTIMIZE_WORKING_COPY"] = work
+            if server.runtime:  # For the processes that the program starts.
+                env["PYTHONPATH"] = os.pathsep.join(filter(None, [*server.runtime, env.get("PYTHONPATH")]))
             setting = Setting(work, cwd, home, env, list(toolchains), self._sandbox, seed)
             with server.spawn("rollout", policy, self._stop, dialer) as child:
                 process = RolloutProcess(
@@ -351,6 +358,7 @@ class Runner:
             self._judging = self._judging or judging
             self._server = ForkServer(
                 {"rollout": "optimizer.worker.inside:job"},
+                self._source.python,
                 load=["rollout"],
                 warm=[("optimizer.worker.libraries:warm", *self._imports())],
                 modules=sorted(self._source.imports),

@@ -183,7 +183,7 @@ class Stage:
                 folders.remove(mirror)
                 mirrors.clone(self._baseline(home), mirror, os.link)
                 mirrors.write(patch, mirror + self.root)
-                mirrors.compile(patch, mirror + self.root)
+                mirrors.compile(patch, mirror + self.root, self._source.python)
                 self._link_declared(mirror)
                 if not self._sandbox:
                     mirrors.link(self.root, mirror, lambda _: False)
@@ -233,7 +233,7 @@ class Stage:
             if mirror not in self._mirrors:
                 folders.remove(mirror)
                 self._lay_out(mirror)
-                mirrors.compile(self._source.files, mirror + self.root)
+                mirrors.compile(self._source.files, mirror + self.root, self._source.python)
                 self._mirrors.add(mirror)
         return mirror
 

@@ -36,8 +36,8 @@ def compare(program: Path, against: Path | None, options: Options, caller: Calle
     if against is None and not options.against_model:
         raise UsageError(f"Compare {program} with what? Name a second program, or pass --against-model NAME.")
     run_id = execution.free_run_id(options, caller.home)
-    a = loading.read(program, need_targets=False, root=options.root)
-    b = loading.read(against, need_targets=False, root=options.root) if against else None
+    a = loading.read(program, options)
+    b = loading.read(against, options) if against else None
     with ExitStack() as outer, _prepare(a, b, options, caller) as (setup, other):
         splits, notices = _plan(setup, other)
         sweep.check_budget(splits, 2, options)
@@ -54,7 +54,7 @@ def resume(journal: Journal, changes: dict[str, Any], caller: Caller) -> Compari
     start = started(journal)
     a, b = loading.read_unchanged(journal), None
     if start.against:
-        b = loading.read(Path(start.against), need_targets=False, root=options.root)
+        b = loading.read(Path(start.against), options)
         loading.check_unchanged(b, journal.folder / COPY)
     with ExitStack() as outer, _prepare(a, b, options, caller, journal) as (setup, other):
         splits, notices = _plan(setup, other)

@@ -19,7 +19,7 @@ def evaluate(program: Path, options: Options, caller: Caller) -> Evaluation:
     options = live.settled(options)
     execution.refuse_options(options, "eval", "against_model", *sweep.SEARCH_OPTIONS)
     run_id = execution.free_run_id(options, caller.home)
-    source = read(program, need_targets=False, root=options.root)
+    source = read(program, options)
     with execution.prepare(source, options, live.scoring_roles(source, options), caller) as setup:
         sweep.check_budget(_splits(setup), 1, options)
         with execution.create(run_id, "evaluation", setup, caller) as journal:

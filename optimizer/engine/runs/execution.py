@@ -108,6 +108,7 @@ def create(
         source.entry,
         source.import_roots,
         str(against.program) if against else None,
+        python=source.python.executable,
     )
     journal = caller.home.create(start, source.files)
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)
@@ -164,7 +165,9 @@ def running(journal: Journal, setup: Setup, caller: Caller, cap: int, reserved: 
         setup.began - _seconds_run(journal),
         setup.workers,
     )
-    caller.listener(replace(started(journal), models=setup.roles))
+    caller.listener(
+        replace(started(journal), models=setup.roles, python=setup.loaded.source.python.executable)
+    )
     journal.listeners.append(caller.listener)
     journal.append(StatusChanged("running"))
     try:

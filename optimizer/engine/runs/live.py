@@ -28,7 +28,10 @@ def settled(options: Options) -> Options:
     tasks = options.tasks and str(tasks_path(options.tasks, Path.cwd()) or options.tasks)
     root = options.root and str(Path(options.root).expanduser().absolute())
     model = options.model or os.environ.get("OPTIMIZE_MODEL") or None
-    return replace(options, model=model, tasks=tasks, root=root)
+    python = options.python
+    if python and os.path.exists(python):
+        python = os.path.abspath(python)
+    return replace(options, model=model, tasks=tasks, root=root, python=python)
 
 
 def agent_model(source: Source, options: Options) -> str:

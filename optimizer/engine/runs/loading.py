@@ -5,15 +5,18 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
+from optimizer.engine.journal.events import Started
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models.names import is_qualified
 from optimizer.engine.options import Options
+from optimizer.engine.program.python import find_python
 from optimizer.engine.program.targets import Source, read_program
 from optimizer.engine.program.tasks import ReadTasks, digest, read_tasks, tasks_path
 from optimizer.engine.runner import Declared, Runner
@@ -45,8 +48,8 @@ class LoadedProgram:
         return self.stand_in is not None or "optimizer_metrics" in self.source.imports
 
 
-def read(program: Path, *, need_targets: bool, root: str | None = None) -> Source:
-    source = read_program(program, root)
+def read(program: Path, options: Options, *, need_targets: bool = False) -> Source:
+    source = read_program(program, options.root, python_of=partial(find_python, given=options.python))
     if need_targets and not source.targets:
         raise UsageError(
             f'{program} has no target. Mark a prompt: prompt = optimize("..."), after '
@@ -60,9 +63,14 @@ def read(program: Path, *, need_targets: bool, root: str | None = None) -> Sourc
 def read_unchanged(journal: Journal) -> Source:
     """A stored run's program, unless the user has changed it."""
     start = started(journal)
-    source = read_program(Path(start.program), start.root, start.import_roots)
+    source = read_again(start)
     check_unchanged(source, journal.folder / "source")
     return source
+
+
+def read_again(start: Started) -> Source:
+    python_of = partial(find_python, recorded=start.python)
+    return read_program(Path(start.program), start.root, start.import_roots, python_of)
 
 
 def check_unchanged(source: Source, copy: Path) -> None:

@@ -37,7 +37,7 @@ def prepare_new(program: Path, options: Options, caller: Caller) -> AbstractCont
     execution.refuse_options(options, "run", "against_model")
     if options.margin != Options.margin and not options.seeks_saving:
         raise UsageError("--margin is the score that a saving may cost. Add --minimize or --move-to.")
-    source = read(program, need_targets=True, root=options.root)
+    source = read(program, options, need_targets=True)
     check_optimizer(options.optimizer, source.targets)
     return execution.prepare(source, options, live.roles(source, options), caller)
 
@@ -104,10 +104,10 @@ def _save_dspy(loaded: LoadedProgram, result: Result, journal: Journal) -> None:
     """Write each marked module's winning state in the form that `dspy.Module.load` reads."""
     if not loaded.source.has_dspy:
         return
+    patch = loaded.source.patch(result.winner.values)
+    modules = [vars(module) for module in loaded.source.dspy_modules]
     try:
-        states = loaded.runner.call(
-            loaded.source.patch(result.winner.values), "optimizer.worker.dspy_state:saved"
-        )
+        states = loaded.runner.call(patch, "optimizer.worker.dspy_state:saved", modules)
     except OptimizerError as error:
         journal.append(Noted(f"The DSPy state could not be saved: {error}"))
         return

@@ -4,18 +4,17 @@ import json
 import os
 import select
 import socket
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from optimizer.core.errors import LostRollout, Stopped, UsageError
 from optimizer.sandbox import folders
 from optimizer.sandbox.forking import wire
 from optimizer.sandbox.policy import Policy, environment
+from optimizer.sandbox.python import Python, linked
 
 if TYPE_CHECKING:
     from optimizer.sandbox.network.dialer import Dialer
@@ -46,7 +45,7 @@ class Child:
             if fd is not None:
                 self._poll.register(fd, select.POLLIN)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Child":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -212,6 +211,7 @@ class ForkServer(Spawner):
     def __init__(
         self,
         jobs: Mapping[str, str],
+        python: Python,
         *,
         load: Sequence[str] = (),
         warm: Sequence[Sequence[Any]] = (),
@@ -225,24 +225,26 @@ class ForkServer(Spawner):
         import subprocess
 
         self.home = folders.make()
-        settings = {"jobs": jobs, "load": load, "warm": warm, "modules": modules}
+        runtime = linked(python.runtime, f"{self.home}/runtime")
+        lent = linked(python.lent, f"{self.home}/lent")
+        path = [*runtime, *python.path, *lent]
+        shown = [*runtime, *lent, *python.runtime.values(), *python.lent.values()]
+        settings = {"jobs": jobs, "load": load, "warm": warm, "modules": modules, "shown": shown}
         with open(f"{self.home}/settings.json", "w") as file:
             json.dump(settings | {"sandbox": sandbox, "secret": secret}, file)
+        variables = environment(self.home, python.executable) | dict(env or {})
+        self.runtime = runtime
+        """The import root that shows our runtime, if its Python lacks it."""
         control, far = socket.socketpair()
         super().__init__(control)
-        # The first entry is the caller's folder, where a user's file could stand in for a library.
-        path = [os.path.abspath(each) for each in sys.path[0 if sys.flags.safe_path else 1 :] if each]
-        path.append(str(Path(__file__).absolute().parents[3]))
-        if sys.path[0].endswith(("site-packages", ".zip")):
-            path.insert(0, sys.path[0])
         with far, open(f"{self.home}/log", "wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _START, self.home, str(far.fileno()), *dict.fromkeys(path)],
+                [python.executable, "-u", "-c", _START, self.home, str(far.fileno()), *path],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=self.home,
-                env=environment(self.home) | dict(env or {}),
+                env=variables,
                 pass_fds=[far.fileno()],
                 start_new_session=True,
             )

@@ -11,12 +11,14 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from optimizer.sandbox.forking.client import ForkServer, Spawner
+from optimizer.sandbox.python import Python
 
 JOBS = {"command": "optimizer.sandbox.commands:job", "pytest": "optimizer.sandbox.pytest.job:job"}
 _REMEMBERED = 4096
 
 
 class Host(Protocol):
+    python: Python
     toolchains: tuple[str, ...]
     """Declared folders that hold programs on PATH, which commands may read."""
 
@@ -33,7 +35,10 @@ class OwnHost:
 
     toolchains: tuple[str, ...] = ()
 
-    def __init__(self, *, sandbox: bool = True, secret: Sequence[str] = ()) -> None:
+    def __init__(
+        self, python: Python | None = None, *, sandbox: bool = True, secret: Sequence[str] = ()
+    ) -> None:
+        self.python = python or Python.running()
         self._sandbox, self._secret = sandbox, secret
         self._server: ForkServer | None = None
         self._memory: dict[str, Any] = {}
@@ -45,7 +50,9 @@ class OwnHost:
                 self._server.close()
                 self._server = None
             if not self._server:
-                self._server = ForkServer(JOBS, load=load, sandbox=self._sandbox, secret=self._secret)
+                self._server = ForkServer(
+                    JOBS, self.python, load=load, sandbox=self._sandbox, secret=self._secret
+                )
             return self._server
 
     def spawner(self) -> Spawner:

@@ -50,6 +50,10 @@ def _function(name: str) -> Any:
     return getattr(import_module(module), function)
 
 
+def _say_missing(package: str | None, channel: socket.socket) -> None:
+    wire.send(channel, {"missing": package})
+
+
 def _policy(fields: list[Any]) -> Policy:
     read, write, gateway, browse, loopback, local_ports = fields
     return Policy(
@@ -74,7 +78,10 @@ class Server:
     def load(self, job: str) -> Callable[[socket.socket], None]:
         """A job's module warms itself when it is imported."""
         if job not in self._loaded:
-            self._loaded[job] = _function(self._jobs[job])
+            try:
+                self._loaded[job] = _function(self._jobs[job])
+            except ModuleNotFoundError as error:
+                self._loaded[job] = partial(_say_missing, error.name)
             gc.freeze()  # So that a child's collector does not touch, and thereby copy, every page.
         return self._loaded[job]
 
@@ -257,8 +264,9 @@ def main(home: str, fd: int) -> None:
         settings = json.load(file)
     try:
         places = policy.packages([*policy.OURS, *settings["modules"]])
+        readable = policy.base([*places.values(), *settings["shown"]], settings["secret"])
         try:
-            jail = Jail(policy.base(places.values(), settings["secret"])) if settings["sandbox"] else None
+            jail = Jail(readable) if settings["sandbox"] else None
         except UsageError as error:
             wire.send(control, {"error": str(error)})
             return

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 import pytest
 
-_DEEPEST_CHAIN = 20
+from optimizer.sandbox.chains import chain
+
 _MOST_FRAMES = 50
 _REFUSED = errno.EACCES if sys.platform == "linux" else errno.EPERM
 
@@ -63,7 +64,7 @@ def _places(error: BaseException, folder: str) -> list[tuple[str, int, str]]:
 
 def is_denial(error: BaseException) -> bool:
     """Whether the sandbox refused a socket or shared memory. A refused file would be named in the error."""
-    for link in _chain(error):
+    for link in chain(error):
         if isinstance(link, PermissionError) and link.errno == _REFUSED:
             modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(link.__traceback__)]
             if "multiprocessing.shared_memory" in modules or (
@@ -86,12 +87,12 @@ def _is_the_systems(error: OSError) -> bool:
 def wants_network(error: BaseException) -> bool:
     return any(
         isinstance(link, socket.gaierror) or (isinstance(link, OSError) and link.errno == errno.ENETUNREACH)
-        for link in _chain(error)
+        for link in chain(error)
     )
 
 
 def missing_modules(error: BaseException) -> Iterator[str]:
-    for link in _chain(error):
+    for link in chain(error):
         if isinstance(link, ModuleNotFoundError) and link.name:
             yield link.name
         elif isinstance(link, ImportError) and (found := re.match(r"cannot import name '(\w+)'", str(link))):
@@ -100,13 +101,3 @@ def missing_modules(error: BaseException) -> Iterator[str]:
 
 def _unwrapped(error: BaseException) -> BaseException:
     return (error.__cause__ or error) if isinstance(error, pytest.Collector.CollectError) else error
-
-
-def _chain(error: BaseException) -> list[BaseException]:
-    """The error, and those that led to it."""
-    found = [error]
-    for link in found:
-        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        causes = [cause for cause in (link.__cause__ or link.__context__, *grouped) if cause is not None]
-        found += causes[: _DEEPEST_CHAIN - len(found)]
-    return found

@@ -67,7 +67,7 @@ def job(channel: socket.socket) -> None:
             wire.send(channel, event)
 
     move_in(folder, home)
-    send({})
+    send({"missing": "coverage"} if order.cover and not find_spec("coverage") else {})
     reporter = Reporter(send, folder, order.each)
     reporters = [reporter, LineReporter(send, folder)] if order.cover else [reporter]
     working_copy = WorkingCopy(folder, home)

@@ -1,5 +1,9 @@
-"""pytest plugins that tell the process outside what happens, as it happens."""
+"""pytest plugins that tell the process outside what happens, as it happens.
 
+They run on the application's own pytest and coverage, so they use only what old versions have too.
+"""
+
+import os
 import signal
 import threading
 from collections.abc import Callable, Generator
@@ -57,21 +61,23 @@ class Reporter:
 
         threading.excepthook = note
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self) -> Generator[None, Any, Any]:
-        try:
-            return (yield)
-        except Exception as error:
-            self.missing.update(failures.missing_modules(error))
-            raise
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if outcome.excinfo:
+            self.missing.update(failures.missing_modules(outcome.excinfo[1]))
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         if not isinstance(collector, pytest.File):
-            return (yield)
+            yield
+            return
         self._send({"running": collector.nodeid})
         with self._limited():
-            report = yield
+            collected = yield
+        if collected.excinfo:
+            return
+        report = collected.get_result()
         if not report.passed:
             outcome = "error" if report.failed else "skipped"
             call = getattr(report, "call", None)
@@ -79,7 +85,6 @@ class Reporter:
                 self._send(self._result(collector.nodeid, outcome, call.excinfo.value))
             else:
                 self._send({"results": [(collector.nodeid, outcome, str(report.longrepr))]})
-        return report
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         tests = [
@@ -88,20 +93,20 @@ class Reporter:
         files = sorted({item.nodeid.partition("::")[0] for item in tests})
         self._send({"results": [(item.nodeid, "not run", "") for item in session.items], "test_files": files})
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
         with self._limited():
-            return (yield)
+            yield
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._denied_in_thread = False
         self._send({"running": nodeid})
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, None]:
         # pytest's own account of a failure parses each file on the stack, and nobody reads it here.
         vars(item)["_repr_failure_py"] = lambda *_, **__: "failed"
-        report = yield
+        report = (yield).get_result()
         outcome = "xfailed" if hasattr(report, "wasxfail") else report.outcome
         if outcome == "failed" and report.when != "call":
             outcome = "error"
@@ -112,7 +117,6 @@ class Reporter:
             )
         elif report.when == "call" and earlier is None:
             self._results[item.nodeid] = self._result(item.nodeid, outcome)
-        return report
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._send(self._results.pop(nodeid, self._result(nodeid, "not run")))
@@ -125,9 +129,9 @@ class LineReporter:
         from coverage import Coverage
 
         self._send, self._folder = send, folder
-        self._coverage = Coverage(data_file=None, config_file=False, source_dirs=[folder])
+        os.environ["COVERAGE_CORE"] = "ctrace"  # The newer one cannot tell tests apart.
+        self._coverage = Coverage(data_file=None, config_file=False, source=[folder])
         self._coverage.set_option("run:disable_warnings", ["no-data-collected", "no-sysmon-context"])
-        self._coverage.set_option("run:core", "ctrace")
         self._coverage.start()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:

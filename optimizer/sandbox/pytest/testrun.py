@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from optimizer.core.errors import UsageError
 from optimizer.sandbox.commands import sandboxed, without
+from optimizer.sandbox.forking import host
 
 EXCUSED = ("skipped", "xfailed")
 DENIED = "needs a socket or shared memory, which the sandbox cannot allow on this system"
@@ -167,7 +169,10 @@ def _run(dir: Path, timeout: float, order: Order) -> tuple[TestRun, int | None]:
     with sandboxed("pytest", dir, order._asdict(), loopback=True) as (child, places):
         report = _Report(places)
         try:
-            child.receive(_WARMING_SECONDS)  # The clock starts once the server is warm.
+            greeting = child.receive(_WARMING_SECONDS) or {}  # The clock starts once the server is warm.
+            if missing := greeting.get("missing"):
+                mend = host.current().python.how_to_install(missing)
+                raise UsageError(f"Running the tests needs {missing}. {mend}")
             deadline = time.monotonic() + timeout
             while report.status is None and (event := child.receive(deadline - time.monotonic())) is not None:
                 report.add(event)

@@ -42,6 +42,7 @@ import os, sqlite3
 from pathlib import Path
 
 ROUTER = "Route."
+ROOT = Path(__file__).parents[2]
 
 def settings():
     from pydantic_settings import BaseSettings, SettingsConfigDict

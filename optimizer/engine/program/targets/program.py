@@ -2,7 +2,7 @@
 
 import ast
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -19,14 +19,19 @@ from optimizer.engine.program.targets.python.markers import Marked, name_of, rea
 from optimizer.engine.program.targets.python.modules import Definition, Function, Module, position
 from optimizer.engine.program.targets.python.uses import Uses, receivers
 from optimizer.engine.program.targets.source import DspyModule, Source
+from optimizer.sandbox.python import Python
 
 
 def read_program(
-    path: Path, root: Path | str | None = None, import_roots: Sequence[str] | None = None
+    path: Path,
+    root: Path | str | None = None,
+    import_roots: Sequence[str] | None = None,
+    python_of: Callable[[Path], Python] = lambda root: Python.running(),
 ) -> Source:
     """The program at `path`, its local imports and its targets. Having no target or no `main` is allowed.
 
     A stored run gives the `root` and `import_roots` that it recorded, and so finds the same files again.
+    `python_of` finds a project's Python. The default starts nothing of the project's, so it suits an upload.
     """
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name the program's .py file.")
@@ -35,7 +40,8 @@ def read_program(
     program = path.resolve()
     top = find_root(program, root)
     entry = program.relative_to(top).as_posix()
-    project = read_project(top, entry, import_roots or import_folders(top, program.parent))
+    python = python_of(top)
+    project = read_project(top, entry, import_roots or import_folders(top, program.parent, python))
     files = FileTargets(project)
     for module, marker in _markers(project):
         files.include(module, marker)
@@ -56,6 +62,7 @@ def read_program(
         local_names=frozenset(project.local_names),
         packages=tuple(sorted(project.packages)),
         file_targets=frozenset(files.contents),
+        python=python,
     )
 
 

@@ -1,13 +1,13 @@
 """Where a program's project begins, and the folders in it from which modules are imported."""
 
 import os
-import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
+from optimizer.sandbox.python import Python
 
 _SIGNS = ("pyproject.toml", "setup.py", ".git")
 
@@ -34,9 +34,15 @@ def find_root(program: Path, given: Path | str | None) -> Path:
     return root
 
 
-def import_folders(root: Path, first: Path) -> list[str]:
+def import_folders(root: Path, first: Path, python: Python) -> list[str]:
     """Where the project's modules may lie, from `root` and in the order of `sys.path`."""
-    named = [first, *(root / name for name in _declared(root)), root / "src", root, *_installed_in_place()]
+    named = [
+        first,
+        *(root / name for name in _declared(root)),
+        root / "src",
+        root,
+        *_installed_in_place(python),
+    ]
     folders = [folder.resolve() for folder in named]
     inside = [folder for folder in folders if folder.is_relative_to(root) and folder.is_dir()]
     return list(dict.fromkeys(folder.relative_to(root).as_posix() for folder in inside))
@@ -68,11 +74,10 @@ def _strings(table: Any, *keys: str) -> Iterator[str]:
         yield table
 
 
-def _installed_in_place() -> list[Path]:
+def _installed_in_place(python: Python) -> list[Path]:
     """What editable installs and PYTHONPATH add to the path, such as the members of a workspace."""
-    folders = [Path(entry) for entry in sys.path[1:] if entry]
+    library = f"python{python.version[0]}.{python.version[1]}"
+    folders = map(Path, python.path)
     return [
-        folder
-        for folder in folders
-        if not folder.is_relative_to(sys.base_prefix) and not folder.name.endswith("-packages")
+        folder for folder in folders if library not in folder.parts and not folder.name.endswith("-packages")
     ]

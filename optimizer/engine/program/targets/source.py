@@ -10,6 +10,7 @@ from optimizer.core.errors import UsageError
 from optimizer.core.values import Access, Target, Values
 from optimizer.engine.program.targets.diffs import file_diff
 from optimizer.engine.program.targets.python.sites import Edit, Place
+from optimizer.sandbox.python import Python
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Source:
     """The folders of the local packages. They may hold data and modules that `files` lacks."""
     file_targets: frozenset[str] = frozenset()
     """The files that `File(...)` names."""
+    python: Python = field(default_factory=Python.running, compare=False)
+    """Runs the program."""
 
     @property
     def program(self) -> Path:

@@ -1,12 +1,10 @@
 """Reads tasks from wherever people have them."""
 
-from optimizer.engine.program.tasks.frames import as_rows
 from optimizer.engine.program.tasks.hashes import digest, files_hash, identity
 from optimizer.engine.program.tasks.loading import ReadTasks, read_tasks, tasks_path
 
 __all__ = [
     "ReadTasks",
-    "as_rows",
     "digest",
     "files_hash",
     "identity",

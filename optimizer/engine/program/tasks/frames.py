@@ -1,10 +1,8 @@
 """Reads rows that are already data: lists, data frames and Parquet files."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
@@ -12,22 +10,7 @@ from optimizer.engine.program.tasks.checks import MAX_TASKS, Placed
 from optimizer.engine.program.tasks.columns import Columns
 from optimizer.engine.program.tasks.records import record_task
 from optimizer.engine.program.tasks.text import check_size
-
-
-def as_rows(given: Any, place: str = "The tasks") -> list[Any]:
-    """The items of a list, or the rows of a pandas, Polars or Arrow table. Each is a Task or JSON data."""
-    if hasattr(given, "notna"):
-        frame = given.reset_index() if any(given.index.names) else given
-        given = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    elif hasattr(given, "to_dicts"):
-        given = given.to_dicts()
-    elif hasattr(given, "to_pylist"):
-        given = given.to_pylist()
-    if isinstance(given, Mapping) or not isinstance(given, Iterable):
-        raise UsageError(
-            f"{place} are a {type(given).__name__}. Give a list of Tasks or dicts, a data frame, or a path."
-        )
-    return [_as_json(f"{place}, item {number}", row) for number, row in enumerate(given, 1)]
+from optimizer.worker.data import as_rows
 
 
 def read_items(given: Any, columns: Columns, place: str = "The tasks") -> Iterator[Placed]:
@@ -56,20 +39,3 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Placed]:
     # pandas stores an index that has no name as a column of its own.
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     return read_items(table.select(names), columns, str(path))
-
-
-def _as_json(place: str, row: Any) -> Any:
-    if isinstance(row, Task):
-        return row
-    try:
-        return to_jsonable_python(row, inf_nan_mode="null", fallback=_from_array)
-    except ValueError as error:
-        raise UsageError(
-            f"{place} holds a value that cannot be recorded ({error}). Use text, numbers, lists and dicts."
-        ) from None
-
-
-def _from_array(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise ValueError(f"a {type(value).__name__}")
-    return value.tolist()

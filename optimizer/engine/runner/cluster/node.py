@@ -14,12 +14,14 @@ from urllib.parse import urlsplit
 
 from optimizer.core.errors import LostRollout, OptimizerError, UsageError
 from optimizer.core.values import Credentials, Outcome, Task
+from optimizer.engine.program.python import examined
 from optimizer.engine.program.targets import Source
 from optimizer.engine.runner import Runner
 from optimizer.engine.runner.cluster.archives import extract
 from optimizer.engine.runner.cluster.tunnel import Frame, Tunnel
 from optimizer.engine.runner.runner import Shipped
 from optimizer.sandbox import folders
+from optimizer.sandbox.python import Python
 from optimizer.worker.messages import StandIn
 
 POLL_SECONDS = 1.0
@@ -29,6 +31,19 @@ def release() -> str:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version("prompt-optimizer")
     return "unknown"
+
+
+def _python(drivers: Python) -> Python:
+    """The one that this node names. Or else the driver's counterpart: the same path, or our own."""
+    if named := os.environ.get("OPTIMIZE_PYTHON"):
+        return examined(named, "Its OPTIMIZE_PYTHON")
+    if not drivers.runtime:
+        return Python.running()
+    if not os.path.exists(drivers.executable):
+        raise UsageError(
+            f"It lacks {drivers.executable}. Set OPTIMIZE_PYTHON to the program's before `ray start`."
+        )
+    return examined(drivers.executable, "Its")
 
 
 @dataclass(frozen=True)
@@ -77,7 +92,8 @@ class Node:
             )
         # At its own depth, so that a declared "../data" still lies beside it.
         extract(kit.archive, Path(self._folder, "program"))
-        source = replace(kit.source, root=Path(f"{self._folder}/program{kit.shipped.root}"))
+        root = Path(f"{self._folder}/program{kit.shipped.root}")
+        source = replace(kit.source, root=root, python=_python(kit.source.python))
         os.environ.update(kit.env)
         self._runner = Runner(source, sandbox=kit.sandbox, timeout=kit.timeout, shipped=kit.shipped)
         return self._runner.enforced

@@ -88,7 +88,7 @@ def variables(
     source: Source, from_file: FileVariables, credentials: Credentials, *, sandboxed: bool, work: Path
 ) -> dict[str, str]:
     """A rollout's variables, and those that a rollout would have from its fork server."""
-    env = policy.environment(str(work)) if sandboxed else {}
+    env = policy.environment(str(work), source.python.executable) if sandboxed else {}
     if "PYTHONPATH" in os.environ:
         env["PYTHONPATH"] = os.environ["PYTHONPATH"]
     env |= environment.variables(source.access, from_file, credentials, credentials if sandboxed else None)

@@ -26,8 +26,9 @@ from optimizer.engine.journal.home import Home, claim, new_run_id, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models
 from optimizer.engine.options import Options
-from optimizer.engine.program.targets import Source, read_program
+from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import tasks_path
+from optimizer.engine.runs import loading
 from optimizer.engine.runs.agent.attempt import Attempt
 from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, settings
 from optimizer.engine.runs.agent.process import Died
@@ -52,7 +53,7 @@ def execute(
 ) -> AgentResult:
     """Run a program's `main` once, in a process of its own. `quiet_stdout` sends its prints to stderr."""
     program = Path(program).expanduser().resolve()
-    source = _read(program, options.root)
+    source = loading.read(program, options)
     if dir is not None and not Path(dir).is_dir():
         raise UsageError(
             f"--dir {dir} is not a folder. Name one that exists, or leave it out to work on a copy."
@@ -90,6 +91,7 @@ def execute(
             entry=source.entry,
             import_roots=source.import_roots,
             harness=harness_digest(),
+            python=source.python.executable,
         )
         with home.create(first, source.files) as journal:
             attempt = Attempt(journal, source, {}, options, launch, models, tasks=tasks, notify=notify)
@@ -128,8 +130,7 @@ def resume(
                 return replace(result(journal), status="finished")  # Our claim makes it look running.
             options, launch = settings(first)
             options = _with_caps(options, journal, max_cost, max_time)
-            program = Path(first.program)
-            source = _read(program, first.root, first.import_roots)
+            source = loading.read_again(first)
             if launch.dir and not Path(launch.dir).is_dir():
                 raise UsageError(f"Run {run_id} works in {launch.dir}, which is gone. Put it back to resume.")
             patch = source.patch(_original_values(first, source))
@@ -140,13 +141,6 @@ def resume(
                     attempt.tasks = given_tasks(options, attempt.notify)
                 _conduct(attempt)
         return result(journal)
-
-
-def _read(program: Path, root: Path | str | None, import_roots: Sequence[str] | None = None) -> Source:
-    source = read_program(program, root, import_roots)
-    if not source.has_main:
-        raise UsageError(f"{program} has no main. Add the agent as `def main(task):`.")
-    return source
 
 
 def _effects(names: Sequence[str]) -> tuple[str, ...]:
