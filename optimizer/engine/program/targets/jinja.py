@@ -1,4 +1,4 @@
-"""The tags of a Jinja template. Handlebars, Mustache and Go templates are read alike, by their braces."""
+"""The tags of a Jinja template. Handlebars, Mustache, Go and Semantic Kernel templates are read alike."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ _SINGLE_STATEMENT = re.compile(
 )
 TOP = 0
 """The scope outside every branch and loop."""
-_VARIABLE = re.compile(r"(?<!\$)\{\{-?\s*\.?[^\W\d][^{}:]*\}\}")
+_VARIABLE = re.compile(r"(?<!\$)\{\{[-~]?\s*(?:[.$@]|[&>]\s*)?[^\W\d][^{}:]*\}\}")
 _SINGLE = re.compile(r"(?<![{$])\{[^\W\d]\w*\}")
 
 

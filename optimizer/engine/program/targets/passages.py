@@ -1,4 +1,4 @@
-"""The parts of a text: its front matter, its Markdown sections, and the passages that `keep=` names."""
+"""The parts of a text: its front matter, roles and Markdown sections, and the passages that `keep=` names."""
 
 import difflib
 import re
@@ -7,10 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+_COMMENTS = re.compile(r"(?:\s|(?:#|//).*+|(?s:<!--.*?-->|\{\{!.*?\}\}|\{#.*?#\}))*+")
 _FRONT_MATTER = re.compile(
     r"(?:---[ \t]*\r?\n(?=(?:.*\n)*?[\w\"-]+:)(?:.*\n)*?---"
     r"|\+\+\+[ \t]*\r?\n(?:.*\n)*?\+\+\+)[ \t]*(?=\r?\n|\Z)"
 )
+_SETTING = re.compile(r"[a-z_\"][\w.\"-]* *[:=]|[\s#\[\]{}+-]|$")
+_ROLE_TAG = r"\{\{\s*role\s[^{}]*\}\}|<message\s+role=[^<>]*>|</message>|<\|im_start\|>\w+|<\|im_end\|>"
+_ROLE_LINE = (
+    r"(?im:^[ \t]*#?[ \t]*(?:system|developer|user|assistant|tool|function)(?:\[.*\])?:(?=[ \t\r]*$))"
+)
+ROLE = re.compile(f"{_ROLE_TAG}|{_ROLE_LINE}")
+"""What divides a template into messages, in Prompty, Dotprompt, Semantic Kernel and ChatML."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +37,32 @@ class Missing(Exception):
 
 
 def front_matter(text: str) -> str:
-    """The block of YAML or TOML that opens a text, with its fences, or ""."""
-    found = _FRONT_MATTER.match(text)
-    return found[0] if found else ""
+    """The block of YAML or TOML that opens a text, with its fences and any comments above it, or ""."""
+    start = _after_comments(text)
+    found = _FRONT_MATTER.match(text, start)
+    # Below a line such as "# Title", it may as well be prose between two of Markdown's rules.
+    if not found or (start and not all(map(_SETTING.match, found[0].splitlines()))):
+        return ""
+    return text[: found.end()]
+
+
+def yaml_front_matter(text: str) -> str:
+    """The front matter as a YAML document in which every character keeps its position, or ""."""
+    front, start = front_matter(text), _after_comments(text)
+    if not front.startswith("---", start):
+        return ""
+    return re.sub(r"[^\r\n]", " ", front[:start]) + front[start:].rstrip().removesuffix("---")
+
+
+def _after_comments(text: str) -> int:
+    comments = _COMMENTS.match(text)
+    return comments.end() if comments else 0
+
+
+def roles(text: str) -> list[re.Match[str]]:
+    """A line such as "user:" counts only below front matter, or in a text that opens with one."""
+    is_chat = front_matter(text) or ROLE.match(text, _after_comments(text)) or ROLE.match(text.lstrip())
+    return list(re.finditer(ROLE if is_chat else _ROLE_TAG, text))
 
 
 def headings(text: str) -> list[Heading]:
@@ -70,8 +101,8 @@ def occurrences(text: str, passage: str) -> list[tuple[int, int]]:
 
 
 def kept(text: str, named: Sequence[str]) -> tuple[str, ...]:
-    """The front matter and the named passages as the text has them, in its order and without overlaps."""
-    spans = [(0, len(front_matter(text)))]
+    """The front matter, roles and named passages as the text has them, in its order and without overlaps."""
+    spans = [(0, len(front_matter(text))), *(role.span() for role in roles(text))]
     for passage in named:
         found = sections(text, passage)
         if not found and not _names_part_of_a_heading(text, passage):

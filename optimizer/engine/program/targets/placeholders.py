@@ -17,7 +17,7 @@ _LATEX = re.compile(r"\\[a-zA-Z]+(?:\{\w*\})+")
 _LATEX_TAG = re.compile(r"\\[a-zA-Z]+\{\{")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[-#0+]*\d*(?:\.\d+)?[sdifrgx]")
 _DOLLAR = re.compile(rf"\$(?:{_NAME}|\{{{_NAME}\}})")
-MUSTACHE = re.compile(rf"\{{\{{-?\s*{_PATH}\s*(?:\|[^{{}}]*)?\}}\}}|\{{%[^{{}}]*%\}}")
+MUSTACHE = re.compile(rf"\{{\{{-?\s*[.$@&]?{_PATH}(?:\s+\${_NAME})*\s*(?:\|[^{{}}]*)?\}}\}}|\{{%[^{{}}]*%\}}")
 
 
 def is_positional(field: str) -> bool:

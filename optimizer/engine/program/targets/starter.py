@@ -44,6 +44,8 @@ class Starter:
     """From the folder that was asked about."""
     text: str
     marked: int
+    notice: str
+    """Which Python files could not be searched, if any."""
 
 
 def starter(folder: Path, examples: Collection[Path]) -> Starter | None:
@@ -54,7 +56,8 @@ def starter(folder: Path, examples: Collection[Path]) -> Starter | None:
             return None
         root, path = folder, NAME  # Without a sign of a project, a program's own folder is its root.
     home = (folder / path).parent
-    prompts = [prompt for prompt in find_prompts(root) if root / prompt.file not in examples]
+    found, unparsed = find_prompts(root)
+    prompts = [prompt for prompt in found if root / prompt.file not in examples]
     # Such files are mostly for the developers' own coding agents, and no rollout reads them.
     likely = [one for one in prompts if not one.line and PurePosixPath(one.file).name not in AGENT_FILES]
     marked = sorted(likely, key=lambda prompt: -len(prompt.text))[:MOST_MARKED]
@@ -65,9 +68,9 @@ def starter(folder: Path, examples: Collection[Path]) -> Starter | None:
     access = "project=True"
     if (root / ".env").is_file():
         access += f", env_file={_quoted(os.path.relpath(root / '.env', home))}"
-    return Starter(
-        path, _TEMPLATE.format(markers="".join(entries).rstrip() or example, access=access), len(marked)
-    )
+    text = _TEMPLATE.format(markers="".join(entries).rstrip() or example, access=access)
+    notice = f"Python files not searched: {len(unparsed)}. The first is {unparsed[0]}" if unparsed else ""
+    return Starter(path, text, len(marked), notice)
 
 
 def _entry(prompt: Prompt, path: str, marked: bool) -> str:

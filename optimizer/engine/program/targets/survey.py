@@ -20,7 +20,7 @@ from optimizer.engine.program.targets.files.keys import BadKey, leaves, lookup
 from optimizer.engine.program.targets.files.markers import FORMATS
 from optimizer.engine.program.targets.files.readers import AGENT_FILES
 from optimizer.engine.program.targets.python.markers import literal_value
-from optimizer.engine.program.targets.python.modules import Module
+from optimizer.engine.program.targets.python.modules import Module, UnknownSyntax
 from optimizer.engine.program.targets.python.uses import role_of
 
 MOST_FILES = 20_000
@@ -44,13 +44,18 @@ class Prompt:
     """Set where `File` cannot name the text, because no variable holds it."""
 
 
-def find_prompts(root: Path) -> list[Prompt]:
-    """By their names, their opening words, and what the source passes them to. Unreadable files have none."""
+def find_prompts(root: Path) -> tuple[list[Prompt], list[UnknownSyntax]]:
+    """By their names, their opening words, and what the source passes them to. Also what was not parsed."""
     found: list[Prompt] = []
+    unparsed = []
     for path in islice(_files(root), MOST_FILES):
-        with suppress(OSError, UsageError, BadKey, RecursionError):
+        try:
             found += _in_file(path, path.relative_to(root).as_posix())
-    return found
+        except UnknownSyntax as error:
+            unparsed.append(error)
+        except (OSError, UsageError, BadKey, RecursionError):
+            continue
+    return found, unparsed
 
 
 def _files(root: Path) -> Iterator[Path]:

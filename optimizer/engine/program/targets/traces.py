@@ -21,7 +21,7 @@ def used(target: Target, value: Any, steps: Sequence[Step]) -> bool:
     if target.kind != "text":
         return True
     body = value.removeprefix(passages.front_matter(value))
-    parts = _split(body, target.placeholders)
+    parts = _split(body, [*target.placeholders, *(role[0] for role in passages.roles(value))])
     wanted = [part for part in map(_bare, parts) if part]
     if not wanted:
         return True

@@ -61,7 +61,13 @@ def shape_notices(source: str, columns: Columns, tasks: Sequence[Task]) -> list[
             f" Other columns ({', '.join(others[:5])}) are in task.metadata; "
             "--input-column a,b makes several the input."
         )
-    if all(task.expected is None for task in tasks) and (answer := likely("expected", others)):
+    unanswered = [task.id for task in tasks if task.expected is None]
+    if 0 < len(unanswered) < len(tasks):
+        notices.append(
+            f'{source}: {len(unanswered)} of {len(tasks)} tasks, such as "{unanswered[0]}", have no expected '
+            "answer. If the metric needs one, fill it in or remove those tasks."
+        )
+    if len(unanswered) == len(tasks) and (answer := likely("expected", others)):
         notices.append(
             f'{source} gives no expected answers, and the program can read "{answer}" in task.metadata. '
             f"If that is the answer, pass --expected-column {shlex.quote(answer)}."

@@ -6,14 +6,19 @@ from optimizer.engine.program.tasks.paths import as_data, plain
 
 Turns = list[dict[str, Any]]
 
-ANSWERING = ("assistant", "ai", "model", "bot", "gpt")
+COLUMNS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue")
+"""What files call a log."""
+ANSWERING = ("assistant", "ai", "model", "bot", "gpt", "chatgpt")
 """What logs call the side that answers."""
+_TOOLS = ("tool", "function", "functioncall", "observation")
+_ROLE_KEYS = ("role", "from", "speaker")
+_CONTENT_KEYS = ("content", "parts", "value", "text")
 
 
 def turns_of(value: Any) -> Turns | None:
     """None if the value is not a list of messages."""
     turns = as_data(value)
-    if isinstance(turns, list) and turns and all(isinstance(turn, dict) and "role" in turn for turn in turns):
+    if isinstance(turns, list) and turns and all(isinstance(turn, dict) and _role(turn) for turn in turns):
         return turns
     return None
 
@@ -31,17 +36,17 @@ def split(turns: Turns) -> tuple[Turns, Any]:
     if not answers:
         return turns, None
     asked = turns[: answers[-1]]
-    while asked and _role(asked[-1]) in (*ANSWERING, "tool", "function"):
+    while asked and _role(asked[-1]) in (*ANSWERING, *_TOOLS):
         asked.pop()
     return asked, _said(turns[answers[-1]])
 
 
 def _role(turn: dict[str, Any]) -> str:
-    return plain(str(turn["role"]))
+    return next((plain(str(turn[key])) for key in _ROLE_KEYS if key in turn), "")
 
 
 def _said(turn: dict[str, Any]) -> Any:
-    content = turn.get("content", turn.get("parts"))
+    content = next((turn[key] for key in _CONTENT_KEYS if key in turn), None)
     if isinstance(content, list):
         texts = [part["text"] for part in content if isinstance(part, dict) and "text" in part]
         content = "".join(texts) or content

@@ -1,24 +1,43 @@
 """Makes a task of a record: a table's row, or a JSON object."""
 
+import difflib
+import json
+import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
 from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import chats
-from optimizer.engine.program.tasks.paths import ABSENT, Column, as_data, find, named, parse, plain, without
+from optimizer.engine.program.tasks.checks import Placed
+from optimizer.engine.program.tasks.paths import (
+    ABSENT,
+    Column,
+    as_data,
+    find,
+    find_apart,
+    named,
+    parse,
+    plain,
+    without,
+)
 from optimizer.engine.program.tasks.shapes import Shape, likely, named_shape, usual_shapes
 
 OTHER_FIELDS = ("id", "split", "files", "hidden", "metadata")
 USUAL_RANK = 1
 """The rank of a header that only has a usual pair. One that names the input ranks higher."""
 MOST_NAMES_SHOWN = 12
+_ASSERTION = re.compile(r"[a-z][a-z\d-]*(?:\([\d.]+\))?:(?!//)|file://|(?:not-)?(?:is|contains)-[a-z-]+$")
+"""One of promptfoo's, as in "icontains:ciao", "similar(0.8):Hello" and "is-json"."""
+
+Record = tuple[str, Any]
+"""A place, and what stands there: a row's cells by name, an input alone, or a Task."""
 
 
 class Columns:
-    """The first header or record decides the shape of all. `guess` allows shapes that no flag names."""
+    """The names in all records decide one shape for all. `guess` allows shapes that no flag names."""
 
     def __init__(self, options: Options, *, guess: bool = True) -> None:
         first, second = options.input_column, options.expected_column
@@ -28,7 +47,6 @@ class Columns:
         self._guess = guess
         self._group: Column | None = None
         self._checked: set[tuple[str, ...]] = set()
-        self._is_first = True
         self.shape: Shape | None = None
         self.has_chats = False
 
@@ -58,24 +76,39 @@ class Columns:
         found = [name.strip()[:40] for name in names if name.strip()]
         shown = ", ".join(found[:MOST_NAMES_SHOWN]) + ", ..." * (len(found) > MOST_NAMES_SHOWN)
         wanted = wanted or getattr(self._options, f"{part}_column") or part
-        advised = likely(part, found)
+        misspelt = difflib.get_close_matches(wanted, found, n=1, cutoff=0.8)
+        advised = misspelt[0] if misspelt else likely(part, found)
         return UsageError(
             f'{place}: no "{wanted}" column (found: {shown or "none"}). '
             f"Pass --{part}-column {shlex.quote(advised or 'NAME')}."
         )
 
+    def tasks(self, records: Iterable[Record]) -> Iterator[Placed]:
+        """A column counts even if only some of the records fill it."""
+        records = list(records)
+        rows = [(place, value) for place, value in records if isinstance(value, dict)]
+        if rows:
+            self._fit(rows[0][0], [row for _, row in rows])
+        for place, value in records:
+            if isinstance(value, dict):
+                yield place, self.task(place, value)
+            elif isinstance(value, Task | str):
+                yield place, value if isinstance(value, Task) else Task(value)
+            else:
+                shown = json.dumps(value)[:40]
+                raise UsageError(f'{place}: {shown} is not a task. Write {{"input": ..., "expected": ...}}.')
+
     def task(self, place: str, record: Mapping[str, Any], *, need_input: bool = True) -> Task:
         shape = self.match(place, tuple(record), need_input=need_input)
         rest = dict(record)
-        if need_input and self._is_first:
-            self._check_paths(place, shape, rest)
-        self._is_first = False
+        if self._guess:
+            _refuse_assertions(place, rest)
         fields: dict[str, Any] = {"group": find(rest, self._group) if self._group else None}
+        inputs = {".".join(column): find_apart(rest, column, shape.expected or ()) for column in shape.inputs}
         if shape.expected:
             fields["expected"] = find(rest, shape.expected)
             rest = without(rest, shape.expected)
-        inputs = {".".join(column): find(rest, column) for column in shape.inputs}
-        # Programs could always read an instruction from the metadata.
+        # An instruction stays in the metadata too, where a program can read it apart from its input.
         for column in shape.inputs[1:] if shape.kind == "instruction" else shape.inputs:
             rest = without(rest, column)
         self._split_chats(place, shape, inputs, fields)
@@ -93,12 +126,14 @@ class Columns:
             raise UsageError(f'{place}: "{min(twice)}" is both a column and a key of metadata. Rename one.')
         return Task(**fields, metadata=own | rest)
 
-    def _check_paths(self, place: str, shape: Shape, record: dict[str, Any]) -> None:
-        """A dotted path that leads nowhere in the first record is taken for a slip."""
+    def _fit(self, place: str, rows: list[dict[str, Any]]) -> None:
+        """Choose the shape. A dotted path that leads nowhere in any row is taken for a slip."""
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        shape = self.shape = self.shape or self._choose(place, names, need_input=True)
         parts = [("input", column) for column in shape.inputs]
         for part, column in [*parts, ("expected", shape.expected), ("group", self._group)]:
-            if column and column[1:] and find(record, column) is ABSENT:
-                raise self.missing(place, part, _paths(record), ".".join(column))
+            if column and column[1:] and all(find(row, column) is ABSENT for row in rows):
+                raise self.missing(place, part, dict.fromkeys(_paths(rows)), ".".join(column))
 
     def _choose(self, place: str, names: Sequence[str], need_input: bool) -> Shape:
         options = self._options
@@ -131,7 +166,7 @@ class Columns:
     def _split_chats(self, place: str, shape: Shape, inputs: dict[str, Any], fields: dict[str, Any]) -> None:
         """Move the answer out of an input that is a chat log."""
         for name, value in inputs.items():
-            if not self._guess or plain(name.rpartition(".")[2]) != "messages" or not _is_given(value):
+            if not self._guess or not _is_given(value):
                 continue
             turns = chats.turns_of(value)
             if turns is None and shape.kind == "chat":
@@ -145,7 +180,8 @@ class Columns:
             if _is_given(fields.get("expected")):  # The log may be the very thing that is asked about.
                 is_log = chats.ends_in_answer(turns) and answer == fields["expected"]
             else:
-                is_log = chats.ends_in_answer(turns) or shape.kind == "chat"
+                is_named_so = plain(name.rpartition(".")[2]) in chats.COLUMNS
+                is_log = (is_named_so and chats.ends_in_answer(turns)) or shape.kind == "chat"
             if is_log:
                 inputs[name] = asked or None
                 fields["expected"] = answer
@@ -169,10 +205,19 @@ def _input(shape: Shape, inputs: dict[str, Any]) -> Any:
     return given[0] if given else None
 
 
-def _paths(record: dict[str, Any]) -> list[str]:
+def _refuse_assertions(place: str, record: dict[str, Any]) -> None:
+    for name, value in record.items():
+        if name.startswith("__expected") and _ASSERTION.match(str(value)):
+            raise UsageError(
+                f'{place}: "{str(value)[:60]}" in {name} is a promptfoo assertion, not an answer. Write the '
+                'answer alone and choose a metric, such as contains. Or name the column "expected", for a '
+                "metric of your own that reads assertions."
+            )
+
+
+def _paths(rows: list[dict[str, Any]]) -> Iterator[str]:
     """The columns, and the keys of those that hold an object."""
-    paths = []
-    for name, cell in record.items():
-        value = as_data(cell)
-        paths += [f"{name}.{key}" for key in value] if isinstance(value, dict) else [name]
-    return paths
+    for row in rows:
+        for name, cell in row.items():
+            value = as_data(cell)
+            yield from [f"{name}.{key}" for key in value] if isinstance(value, dict) else [name]

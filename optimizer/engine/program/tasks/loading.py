@@ -105,5 +105,5 @@ def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Place
         return read_workbook(path, columns)
     text = decoder.read(path)
     if suffix in _JSON or (suffix not in _DELIMITED and text.lstrip().startswith(("{", "["))):
-        return read_json(path, text, columns)
+        return columns.tasks(read_json(path, text, columns))
     return read_delimited(path, text, columns)

@@ -11,6 +11,7 @@ Column = tuple[str, ...]
 """A column's name, then the keys and list positions that lead into its value."""
 
 ABSENT: Any = object()
+_POSITION = re.compile(r"-?\d+")
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +44,7 @@ def find(value: Any, column: Column) -> Any:
         if isinstance(value, dict):
             key = named(part, value)
             value = ABSENT if key is None else value[key]
-        elif isinstance(value, list) and re.fullmatch(r"-?\d+", part):
+        elif isinstance(value, list) and _POSITION.fullmatch(part):
             value = value[int(part)] if -len(value) <= int(part) < len(value) else ABSENT
         else:
             return ABSENT
@@ -59,3 +60,14 @@ def without(record: dict[str, Any], column: Column) -> dict[str, Any]:
     if isinstance(inner, dict):
         return record | {key: without(inner, column[1:])}
     return {name: value for name, value in record.items() if name != key}
+
+
+def find_apart(record: dict[str, Any], column: Column, answer: Column) -> Any:
+    """A column's value, less the answer if that lies inside it. A list then ends before the answer's item."""
+    value, below = find(record, column), answer[len(column) :]
+    if not below or list(map(plain, answer[: len(column)])) != list(map(plain, column)):
+        return value
+    data = as_data(value)
+    if isinstance(data, list) and _POSITION.fullmatch(below[0]):
+        return data[: int(below[0])] or None
+    return without(data, below) if isinstance(data, dict) else value

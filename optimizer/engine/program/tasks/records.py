@@ -4,31 +4,31 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
-from optimizer.engine.program.tasks.checks import Placed, too_deep
-from optimizer.engine.program.tasks.columns import USUAL_RANK, Columns
+from optimizer.engine.program.tasks.checks import too_deep
+from optimizer.engine.program.tasks.columns import USUAL_RANK, Columns, Record
+from optimizer.engine.program.tasks.paths import named
 
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(path: Path, text: str, columns: Columns) -> Iterator[Placed]:
+def read_json(path: Path, text: str, columns: Columns) -> Iterator[Record]:
     reader = _Reader(path, text)
     start = len(text) - len(text.lstrip())
     while reader.peek():
         if reader.peek() == "[":
-            yield from ((place, record_task(place, each, columns)) for place, each in reader.items())
+            yield from reader.items()
             continue
         first = reader.at == start
         place, value = reader.value()
         if first and not reader.peek() and isinstance(value, dict):
             yield from _only_object(path, place, value, columns)
         else:
-            yield place, record_task(place, value, columns)
+            yield place, value
 
 
 def read_object(path: Path, text: str) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def read_object(path: Path, text: str) -> dict[str, Any]:
     return value
 
 
-def _only_object(path: Path, place: str, value: dict[str, Any], columns: Columns) -> Iterator[Placed]:
+def _only_object(path: Path, place: str, value: dict[str, Any], columns: Columns) -> Iterator[Record]:
     """A file of one object is one task, or wraps the list of them, as in {"tasks": [...]}."""
     lists = [
         key for key, each in value.items() if isinstance(each, list) and each and isinstance(each[0], dict)
@@ -60,27 +60,22 @@ def _only_object(path: Path, place: str, value: dict[str, Any], columns: Columns
         raise UsageError(f"{place}: the tasks could be in any of {', '.join(lists)}. Keep one list.")
     elif lists:
         for key in lists:
-            for number, each in enumerate(value[key], 1):
-                where = f'{path}, item {number} of "{key}"'
-                task = record_task(where, each, columns)
-                split: Any = task.split or key  # Checked with every other task's.
-                yield where, replace(task, split=split) if len(lists) > 1 else task
+            for number, item in enumerate(value[key], 1):
+                yield f'{path}, item {number} of "{key}"', _in_split(item, key) if lists[1:] else item
         return
-    yield place, record_task(place, value, columns)
+    yield place, value
+
+
+def _in_split(item: Any, split: Any) -> Any:
+    """A task's own split outranks that of its list."""
+    if not isinstance(item, dict):
+        return Task(item, split=split) if isinstance(item, str) else item
+    name = named("split", item) or "split"
+    return item | {name: item.get(name) or split}
 
 
 def _is_by_column(value: dict[str, Any]) -> bool:
     return all(isinstance(each, list) or all(map(str.isdigit, each)) for each in value.values())
-
-
-def record_task(place: str, value: Any, columns: Columns) -> Task:
-    if isinstance(value, str):
-        return Task(value)
-    if not isinstance(value, dict):
-        raise UsageError(
-            f'{place}: {json.dumps(value)[:40]} is not a task. Write {{"input": ..., "expected": ...}}.'
-        )
-    return columns.task(place, value)
 
 
 class _Reader:
@@ -137,3 +132,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f'the key "{key}" appears twice in one object. Remove one')
     return found
+
+
+def record_task(place: str, value: Any, columns: Columns) -> Task:
+    if columns.shape and isinstance(value, dict):
+        return columns.task(place, value)
+    return next(columns.tasks([(place, value)]))[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from optimizer.engine.options import Options
+from optimizer.engine.program.tasks import chats
 from optimizer.engine.program.tasks.paths import Column, named, parse, plain
 
 USUAL_PAIRS = (
@@ -25,7 +26,7 @@ LIKELY = {
     "input": ("question", "prompt", "text", "query", "message", "instruction", "problem", "sentence"),
     "expected": (
         "answer", "ideal", "label", "output", "completion", "target", "reference", "response", "solution",
-        "category", "gold", "groundtruth", "expectedoutput", "expectedanswer", "expectedresponse",
+        "gold", "groundtruth", "expectedoutput", "expectedanswer", "expectedresponse", "category",
     ),
 }  # fmt: skip
 
@@ -62,14 +63,15 @@ def usual_shapes(names: Sequence[str], options: Options) -> list[Shape]:
         return [Shape(inputs, expected if has_expected else (have["output"],), "instruction")]
     if "input" in have:
         return []
+    logs = [Shape(((have[name],),), expected, "chat") for name in chats.COLUMNS if name in have]
     if "messages" in have:
-        return [Shape(((have["messages"],),), expected, "chat")]
+        return logs[:1]
     if has_expected:
         found = [(have[name],) for name in LIKELY["input"] if name in have]
-        return [Shape((column,), expected, "pair") for column in found if column != expected]
+        return [Shape((column,), expected, "pair") for column in found if column != expected] or logs
     pairs = [pair for pair in USUAL_PAIRS if set(pair) <= have.keys()]
     commonest = [pair for pair in pairs if pair in USUAL_PAIRS[:COMMONEST]]
-    return [Shape(((have[first],),), (have[second],), "pair") for first, second in commonest or pairs]
+    return [Shape(((have[first],),), (have[second],), "pair") for first, second in commonest or pairs] or logs
 
 
 def likely(part: str, names: Sequence[str]) -> str | None:

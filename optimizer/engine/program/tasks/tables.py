@@ -5,7 +5,7 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.engine.program.tasks.checks import Placed
-from optimizer.engine.program.tasks.columns import OTHER_FIELDS, Columns
+from optimizer.engine.program.tasks.columns import OTHER_FIELDS, Columns, Record
 from optimizer.engine.program.tasks.paths import as_data, named, plain
 
 Row = tuple[str, list[str]]
@@ -18,7 +18,10 @@ LONGEST_NAME = 100
 
 def read_rows(rows: Iterable[Row], columns: Columns) -> Iterator[Placed]:
     """The first of `rows` is the header."""
-    rows = iter(rows)
+    return columns.tasks(_records(iter(rows), columns))
+
+
+def _records(rows: Iterator[Row], columns: Columns) -> Iterator[Record]:
     place, header = next(rows)
     names = [name.strip() for name in header]
     while not names[-1]:
@@ -55,7 +58,7 @@ def read_rows(rows: Iterable[Row], columns: Columns) -> Iterator[Placed]:
         filled = sum(map(bool, cells))
         lone = (lone or (place if gap and previous > 1 else None)) if filled == 1 else None
         previous, gap = filled, False
-        yield place, columns.task(place, _record(names, cells, optional))
+        yield place, _record(names, cells, optional)
     if lone:
         raise UsageError(
             f"{lone}: this looks like a note under the table. Remove it, or fill in its other cells."

@@ -9,8 +9,9 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from optimizer import UsageError
-from optimizer.engine.program.targets import apply, read_program
+from optimizer import Step, UsageError
+from optimizer.engine.program.targets import apply, read_program, used
+from optimizer.engine.search.proposers.reflection.guards import check_text
 
 
 @pytest.fixture
@@ -119,7 +120,9 @@ def test_any_unicode_is_read_back_and_no_other_byte_changes(kind, marked, tmp_pa
         ("p.yaml", "k: | # c\n    old\n\nz: 1\n", "a\n\n b\n", "k: | # c\n    a\n\n     b\n\nz: 1\n"),
         ("p.yaml", "k: | # c\n  old\n", "bell\a", 'k: "bell\\u0007" # c\n'),
         ("p.yaml", "k: >\n  one\n  two\n\n  old\n", "one two\nnew\n", "k: >\n  one\n  two\n\n  new\n"),
-        ("p.yaml", "x: &a\n  k: old\n<<: *a\n", "new", "x: &a\n  k: new\n<<: *a\n"),
+        ("p.yaml", "x: &a\n  k: a\n<<: *a\nk: old\n", "new", "x: &a\n  k: a\n<<: *a\nk: new\n"),
+        ("p.yaml", "k: &a old\nx: &b [*b]\n", "new", "k: &a new\nx: &b [*b]\n"),
+        ("p.prompt", "<!-- a: [ -->\n---\nk: old\n---\n", "new", "<!-- a: [ -->\n---\nk: new\n---\n"),
         ("p.yaml", "x: !env HOME\n---\nk: old\n", "new", "x: !env HOME\n---\nk: new\n"),
         ("SKILL.md", "---\nk: old\n---\nk: body\n", "new", "---\nk: new\n---\nk: body\n"),
         ("p.json", '{"k": "old"}', "é", '{"k": "é"}'),
@@ -280,3 +283,84 @@ def test_placeholders_follow_how_the_application_fills_a_file(
 ):
     (target,) = marked(name, content, application=application).targets
     assert (target.template, target.jinja, target.placeholders) == (template, jinja, placeholders)
+
+
+MERGED = "defaults: &defaults\n  system: Answer.\ntriage:\n  <<: *defaults\nrefunds:\n  <<: *defaults\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "others"),
+    [
+        (MERGED, "triage.system", "defaults.system, refunds.system"),
+        (MERGED, "defaults.system", "triage.system, refunds.system"),
+        ("a: &text Answer.\nb: [*text]\n", "a", "b.0"),
+        ("a: &bot {system: Answer.}\nb: *bot\n", "b.system", "a.system"),
+    ],
+)
+def test_a_text_that_yaml_shares_is_refused_and_the_others_are_named(marked, content, key, others):
+    with pytest.raises(UsageError, match=f'line 3: p.yaml shares the text of "{key}" with {others}, through'):
+        marked("p.yaml", content, key)
+
+
+def rewritten(target, text):
+    return check_text(target, target.value, text, max_length=500)
+
+
+def is_sent(target, *texts):
+    messages = [{"role": "user", "content": text} for text in texts]
+    return used(target, target.value, [Step("model", "m", {"messages": messages}, "")])
+
+
+@pytest.mark.parametrize("application", ["", "llm(open('p.txt').read())"])
+@pytest.mark.parametrize(
+    "name", ["{{$name}}", "{{ $user.name }}", "{{text.trim $name}}", "{{.Name}}", "{{&name}}"]
+)
+def test_every_rewrite_keeps_the_variables_of_other_template_languages(marked, name, application):
+    (target,) = marked(
+        "p.txt", f"Write a note to {name} about {{{{$topic}}}}.\n", application=application
+    ).targets
+    assert target.placeholders == (name, "{{$topic}}")
+    assert name in rewritten(target, "Write kindly about {{$topic}}.").refusal
+    assert rewritten(target, name + ", on {{$topic}}.").value == name + ", on {{$topic}}.\n"
+    assert is_sent(target, "Write a note to Ada about rain.")
+
+
+@pytest.mark.parametrize(
+    "above",
+    ["# This file belongs to the shop.\n# Ask first.\n\n", "\n", "<!-- Ours.\nAsk. -->\n", "{{! Ours. }}\n"],
+)
+def test_comments_above_the_front_matter_stay_with_it(marked, above):
+    front = f"{above}---\nmodel: small-model\n---"
+    (target,) = marked("p.prompt", front + "\nAnswer {{name}} briefly.\n").targets
+    assert target.keep == (front,)
+    assert rewritten(target, "Help {{name}}.").value == front + "\nHelp {{name}}.\n"
+    assert is_sent(target, "Answer Ada briefly.")
+
+
+def test_prose_between_rules_and_a_dialogue_in_prose_may_change(marked):
+    (target,) = marked("p.md", "# Clerk\n\n---\nNote: be kind.\n---\nAn example.\nUser:\nHello.\n").targets
+    assert target.keep == ()
+
+
+@pytest.mark.parametrize(
+    ("front", "system", "user"),
+    [
+        ("---\nname: Clerk\n---\n", "system:", "user:"),
+        ("", "# System:", '# user[name="Ada"]:'),
+        ("", '{{role "system"}}', '{{role "user"}}'),
+    ],
+)
+def test_the_roles_of_a_chat_template_stay_in_order(marked, front, system, user):
+    text = f"{front}{system}\nHelp.\n\n{user}\n{{{{question}}}}\n"
+    (target,) = marked("p.prompty", text).targets
+    good = text.replace("Help.", "Be kind.")
+    assert rewritten(target, good).value == good
+    swapped = f"{user}\n{{{{question}}}}\n{system}\nBe kind."
+    for bad in (
+        good.replace(system, ""),
+        good.replace(f"\n\n{user}\n", " "),
+        swapped,
+        f"{good}{system}\nHi.",
+    ):
+        assert rewritten(target, bad).refusal
+    assert is_sent(target, "Help.", "Why?")

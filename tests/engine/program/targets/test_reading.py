@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import pytest
 
@@ -243,3 +244,12 @@ def test_a_text_counts_as_used_when_it_reached_a_model_in_any_shape(program):
     assert not used(target, target.value, sent(filled, "tool"))
     assert not used(target, target.value, sent("Answer why now"))
     assert used(program("x = optimize(True)").targets[0], True, [])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="This Python knows the type statement.")
+@pytest.mark.parametrize(
+    "text", ["import other", "from optimizer import File\noptimize(File('other.py', 'A'))"]
+)
+def test_syntax_newer_than_ours_is_named_with_the_mend(program, text):
+    with pytest.raises(UsageError, match=r"(?s)other.py, line 2: .*mistake.*newer than 3.11.*--python 3.13"):
+        program(text, {"other.py": "A = 'a'\ntype X = int"})

@@ -11,6 +11,7 @@ FILES = {
     "templates/page.html.j2": "<p>Hello there, {{ name }}</p>",
     "templates/ask.j2": "You are a guide to {{ city }}.",
     "prompts/问.txt": "请简短地回答问题。",
+    "newer.py": "type X = = int",
     "prompts/broken.yaml": "a: [",
     "config.json": '{"bots": [{"system": "Be kind to \\"all\\".\\nimport os", "title": "The kind one"}]}',
     "app.py": (
@@ -40,6 +41,7 @@ def test_the_starter_marks_what_looks_like_a_prompt_and_lists_the_doubtful(tmp_p
         ("../templates/ask.j2", None),
     }
     assert '# optimize(File("../AGENTS.md"))' in found.text and '"../app.py", line 6' in found.text
+    assert "newer.py, line 1: syntax error" in found.notice
 
 
 def test_a_folder_that_is_no_project_gets_no_starter(tmp_path):

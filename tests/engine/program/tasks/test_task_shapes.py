@@ -120,6 +120,56 @@ def test_a_chat_may_end_in_thanks_lie_in_a_cell_or_be_what_is_asked_about(read):
         read([{"messages": "Hello"}])
 
 
+SHAREGPT = [
+    {"conversations": [{"from": "human", "value": question}, {"from": "gpt", "value": answer}]}
+    for question, answer in TWO
+]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"input_column": "conversations"},
+        {"expected_column": "conversations.-1.value"},
+        {"input_column": "conversations", "expected_column": "conversations.1.value"},
+    ],
+)
+def test_a_sharegpt_log_keeps_no_answer_in_its_input(read, options):
+    found = read(SHAREGPT, **options)
+    assert pairs(found) == [([{"from": "human", "value": question}], answer) for question, answer in TWO]
+    assert [task.metadata for task in found.tasks] == [{}, {}]
+
+
+def test_two_dotted_paths_may_lead_into_one_list(read):
+    found = read(SHAREGPT, input_column="conversations.0.value", expected_column="conversations.1.value")
+    assert (pairs(found), found.tasks[0].metadata) == (TWO, {})
+
+
+@pytest.mark.parametrize("assertion", ["icontains:ciao", "similar(0.8): Ciao", "is-json", "file://check.py"])
+def test_another_tools_assertion_is_not_taken_for_an_answer(read, assertion):
+    rows = [{"input": "Name the largest planet", "__expected": "Jupiter"}]
+    assert pairs(read(rows, ".csv")) == [("Name the largest planet", "Jupiter")]
+    with pytest.raises(UsageError, match=r"line 3: .* is a promptfoo assertion"):
+        read([*rows, {"input": "Greet me in Italian", "__expected": assertion}], ".csv")
+    assert pairs(read([{"input": "a", "expected": assertion}], ".csv")) == [("a", assertion)]
+
+
+def test_a_column_that_only_some_rows_fill_is_found(read):
+    rows = [
+        {"turns": ["Write two lines about rain."], "category": "writing"},
+        {"turns": ["What is 6 times 7?"], "category": "math", "reference": ["42"]},
+    ]
+    for column, answer in (("reference", ["42"]), ("reference.0", "42")):
+        found = read(rows, input_column="turns", expected_column=column)
+        assert [task.expected for task in found.tasks] == [None, answer]
+        assert '1 of 2 tasks, such as "task-1", have no expected answer' in found.notices[0]
+    assert "--expected-column reference" in read(rows, input_column="turns").notices[0]
+    with pytest.raises(UsageError, match="Pass --expected-column reference"):
+        read(rows, input_column="turns", expected_column="truth")
+    assert pairs(read([{"question": "a"}, {"question": "b", "answer": "c"}])) == [("a", None), ("b", "c")]
+
+
 def test_several_columns_make_a_dict(read):
     rows = [{"doc": "d", "Question": "q", "expected": "a"}, {"doc": "", "Question": "r", "expected": "b"}]
     for suffix in (".csv", ".jsonl"):
@@ -253,7 +303,7 @@ def test_an_experiments_traces_are_tasks(tmp_path, monkeypatch):
 
     found = read()
     assert found.tasks == [Task(*TWO[0], id=ids[0]), Task(TWO[1][0], id=ids[1])]
-    assert "1 traces that recorded no request" in found.notices[0]
+    assert "1 traces that recorded no request" in found.notices[-1]
     assert [task.expected for task in read(expected_column="response").tasks] == ["said 0", "said 1"]
     with pytest.raises(UsageError, match=r'no experiment "sales" \(found: .*support'):
         read("sales")

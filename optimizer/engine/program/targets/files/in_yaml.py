@@ -7,6 +7,7 @@ again, and the parser confirms each spelling.
 import re
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,15 @@ from ruamel.yaml.tokens import ScalarToken
 
 from optimizer.engine.program.targets import passages
 from optimizer.engine.program.targets.files.document import Document, with_plain_ends
-from optimizer.engine.program.targets.files.keys import BadKey, KeyedString, escaped, leaves, lookup, not_text
+from optimizer.engine.program.targets.files.keys import (
+    KEYS_SHOWN,
+    BadKey,
+    KeyedString,
+    escaped,
+    leaves,
+    lookup,
+    not_text,
+)
 
 SUFFIXES = (".yaml", ".yml")
 _STRING = "tag:yaml.org,2002:str"
@@ -119,9 +128,14 @@ def find(document: Document, key: str) -> YamlString:
         top = MappingNode(
             None, [pair for one in holders if isinstance(one, MappingNode) for pair in one.value]
         )
-    _, node = lookup(top, key, children)
+    path, node = lookup(top, key, children)
     if not isinstance(node, ScalarNode) or node.tag != _STRING:
         raise not_text(key, node, children, str(node.value) if isinstance(node, ScalarNode) else "")
+    if others := [".".join(other) for other in _paths_to(node, top, Counter()) if other != path]:
+        raise BadKey(
+            f'shares the text of "{key}" with {", ".join(others[:KEYS_SHOWN])}, through an anchor or a merge '
+            f'key, so a rewrite would change those too. Write out a text for "{key}" alone.'
+        )
     tokens = list(_yaml().scan(_data(document.file, document.text)))
     # The node begins at its anchor or tag, and the token at the text.
     token = next(
@@ -167,14 +181,22 @@ def children(node: Any) -> Sequence[tuple[str, Any]]:
     return own
 
 
+def _paths_to(scalar: ScalarNode, node: Any, visits: Counter[Any]) -> Iterator[tuple[str, ...]]:
+    """Aliases can make a document endless, so each node is entered only a few times."""
+    visits[node] += 1
+    if node is scalar:
+        yield ()
+    elif visits[node] <= KEYS_SHOWN:
+        for name, child in children(node):
+            yield from ((name, *path) for path in _paths_to(scalar, child, visits))
+
+
 def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
 
 
 def _data(file: str, text: str) -> str:
-    return (
-        text if file.lower().endswith(SUFFIXES) else passages.front_matter(text).rstrip().removesuffix("---")
-    )
+    return text if file.lower().endswith(SUFFIXES) else passages.yaml_front_matter(text)
 
 
 def _events(file: str, text: str) -> list[Any]:

@@ -158,7 +158,7 @@ def _suffix(document: Document) -> str:
 
 def _keyed(document: Document, key: str) -> KeyedString:
     reader = FORMATS.get(_suffix(document))
-    if reader is None and not passages.front_matter(document.text).startswith("---"):
+    if reader is None and not passages.yaml_front_matter(document.text):
         raise BadKey("has no keys: it is not YAML, JSON, TOML or Python. Remove key= to mark all of it.")
     found: KeyedString = (reader or in_yaml).find(document, key)
     return found

@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+import sys
 import tokenize
 import warnings
 from collections import defaultdict
@@ -16,6 +17,10 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 _SCOPES = Definition | ast.Lambda | ast.Module | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _BOM = b"\xef\xbb\xbf"
+
+
+class UnknownSyntax(UsageError):
+    """A mistake in a file, or syntax that came after the engine's own Python."""
 
 
 class Module:
@@ -147,6 +152,12 @@ def _parse(file: str, data: bytes) -> tuple[str, ast.Module]:
             return encoding.removesuffix("-sig"), ast.parse(text, file)
     except SyntaxError as error:
         quoted = f"\n    {error.text.strip()[:200]}" if error.text and error.text.strip() else ""
-        raise UsageError(f"{file}, line {error.lineno or 1}: syntax error: {error.msg}.{quoted}") from None
+        minor = sys.version_info.minor
+        raise UnknownSyntax(
+            f"{file}, line {error.lineno or 1}: syntax error: {error.msg}.{quoted}\n"
+            f"If that is a mistake, mend it. If the file needs a Python newer than 3.{minor}, with which "
+            "optimize reads it, install optimize again on your project's version, as in: "
+            f"uv tool install --force --python 3.{max(minor + 1, 13)} CLONE_OR_GIT_URL"
+        ) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{file}: Python cannot parse this file ({error}).") from None

@@ -1,4 +1,4 @@
-"""The parts of a text that no rewrite may change: its front matter, its kept passages and its Jinja tags."""
+"""The parts of a text that no rewrite may change: its front matter, kept passages, roles and Jinja tags."""
 
 from optimizer.core.values import Target
 from optimizer.engine.program.targets import jinja, passages
@@ -28,6 +28,15 @@ def kept_fault(target: Target, text: str) -> str | None:
         if passage not in text:
             return f'The new text changes "{one_line(passage, 120)}", which must stay: copy it to the letter.'
     return None
+
+
+def role_fault(target: Target, current: str, text: str) -> str | None:
+    old, new = passages.ROLE.findall(current), passages.ROLE.findall(text)
+    if new == old or not any(map(passages.ROLE.search, target.keep)):
+        return None
+    return (
+        f"The messages must stay: write exactly {one_line(' '.join(old), 400)}, in that order, as they are."
+    )
 
 
 def tag_fault(target: Target, current: str, text: str) -> str | None:

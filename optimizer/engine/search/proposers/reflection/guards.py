@@ -47,6 +47,7 @@ def check_text(
         text = text.replace(placeholders.protect(target, passage)[0], passage)
     refusal = (
         fixed.kept_fault(target, text)
+        or fixed.role_fault(target, current, text)
         or _placeholder_fault(target, current, fields)
         or fixed.tag_fault(target, current, text)
         or _second_filling_fault(target, current, text)
