@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from optimizer.engine import reports, tracking
 from optimizer.engine.journal import agent_events
@@ -90,10 +89,7 @@ def diff(home: Home, ticket: Ticket) -> str:
     if not ticket.searches:
         raise Refusal(409, f"Job {ticket.id} searches for nothing, so it has no patch.")
     with _journal(home, ticket) as journal:
-        # The run's root is the upload, or for an older job a folder in it. The home may have moved since.
-        start = started(journal)
-        entry = Path(start.program).relative_to(start.root).as_posix()
-        return shipping.diff(journal, prefix=ticket.program.removesuffix(entry))
+        return shipping.diff(journal, prefix=ticket.program.removesuffix(started(journal).entry))
 
 
 def report(home: Home, ticket: Ticket, patch_command: str) -> str:

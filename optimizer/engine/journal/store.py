@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,13 +17,11 @@ from pydantic import TypeAdapter
 from optimizer.core.errors import OptimizerError, Outage, UsageError
 from optimizer.engine.journal import pieces
 from optimizer.engine.journal.events import KINDS, Event, RolledOut
+from optimizer.engine.journal.migrations import FORMAT, migrate
 from optimizer.engine.journal.pieces import encode
 
-__all__ = ["FORMAT", "Damaged", "Entry", "Journal", "address", "decode", "encode"]
+__all__ = ["Damaged", "Entry", "Journal", "address", "decode", "encode"]
 
-FORMAT = 3
-"""Of new journals. An older one is read and continued as it is."""
-FIRST_WITH_PIECES = 3
 CACHE_KIB = 256
 """The system caches the file anyway, and a server has a connection for each client that follows a job."""
 E = TypeVar("E", bound=Event)
@@ -79,36 +77,54 @@ class Journal:
                 address(file), uri=True, timeout=60, isolation_level=None, check_same_thread=False
             )
         try:
-            self.format = self._prepare(is_new)
+            with self._explained():
+                self._prepare(file, is_new)
         except OptimizerError:
             self._db.close()
             raise
-        self._packed = self.format >= FIRST_WITH_PIECES
+        self._pack, self._unpack = pieces.Packer(self._db), pieces.Unpacker(self._db)
+        self._counts: dict[str, tuple[int, int]] = {}
+        """For a tag, the last `seq` that has been counted, and the count."""
 
-    def _prepare(self, is_new: bool) -> int:
-        with self._connection() as db:
-            if is_new:
-                db.execute("PRAGMA journal_mode = WAL")
-                db.executescript(_SCHEMA)
-            version = int(db.execute("PRAGMA user_version").fetchone()[0])
-            if version > FORMAT:
-                raise UsageError(
-                    f"{self.folder} has journal format {version}, and this release reads up to {FORMAT}. "
-                    "Upgrade to open it."
-                )
-            if version < 1:
-                raise Damaged(self.folder, "it is empty")
-            db.execute("PRAGMA synchronous = NORMAL")
-            db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
-        return version
+    def _prepare(self, file: Path, is_new: bool) -> None:
+        if is_new:
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript(_SCHEMA)
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise UsageError(
+                f"{self.folder} has journal format {version}, and this release reads up to {FORMAT}. "
+                "Upgrade to open it."
+            )
+        if version < 1:
+            raise Damaged(self.folder, "it is empty")
+        if version < FORMAT:
+            self._migrate(file)
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
+
+    def _migrate(self, file: Path) -> None:
+        """A journal that cannot be written is read through a temporary copy."""
+        is_writable = os.access(self.folder, os.W_OK) and os.access(file, os.W_OK)
+        if not is_writable:
+            with closing(self._db) as original:
+                self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+                original.backup(self._db)
+        try:
+            migrate(self._db)
+        except (ValueError, LookupError, TypeError) as error:
+            raise Damaged(self.folder, "an event cannot be read") from error
+        self._db.execute(f"PRAGMA query_only = {not is_writable}")
 
     def append(self, event: Event) -> bool:
         """Store an event. False if one of its kind and key is there already, as on a replay."""
         with self._explained(), self._db as db:
             db.execute("BEGIN IMMEDIATE")
-            data = encode(pieces.pack(db, event) if self._packed else event)
+            data = encode(self._pack(event))
             sql = "INSERT OR IGNORE INTO events (time, tag, key, data) VALUES (?, ?, ?, ?)"
             stored = db.execute(sql, (time.time(), event.tag, event.key, data)).rowcount == 1
+            if isinstance(event, RolledOut):  # No later event goes on with its conversations.
+                self._pack.forget()
         if stored:
             for listener in self.listeners:
                 listener(event)
@@ -124,7 +140,11 @@ class Journal:
         return (cast(E, entry.event) for entry in self.entries(kinds=(kind,), steps=steps))
 
     def count(self, kind: type[Event]) -> int:
-        return int(self._rows("SELECT count(*) FROM events WHERE tag = ?", kind.tag)[0][0])
+        seq, before = self._counts.get(kind.tag, (0, 0))
+        sql = "SELECT max(seq), count(*) FROM events WHERE tag = ? AND seq > ?"
+        [(last, since)] = self._rows(sql, kind.tag, seq)
+        self._counts[kind.tag] = last or seq, before + since
+        return before + int(since)
 
     def last_seq(self, kind: type[Event] | None = None) -> int:
         if kind is None:
@@ -143,10 +163,9 @@ class Journal:
 
         Rollouts come much faster without their `steps`.
         """
-        unpack = pieces.Unpacker(self._db)
         for seq, at, tag in self.headings(after, kinds):
             data = self._rows("SELECT data FROM events WHERE seq = ?", seq)[0][0]
-            yield Entry(seq, at, self._decode(tag, data, unpack, steps))
+            yield Entry(seq, at, self._decode(tag, data, steps))
 
     def headings(
         self, after: int = 0, kinds: tuple[type[Event], ...] = ()
@@ -164,7 +183,7 @@ class Journal:
 
     def text(self, seq: int) -> Iterator[bytes]:
         """An event as JSON, in parts, so that a large one is never in memory whole."""
-        return pieces.text(self._connection, "events", seq, packed=self._packed)
+        return pieces.text(self._connection, "events", seq)
 
     def close(self) -> None:
         with self._lock:
@@ -178,16 +197,18 @@ class Journal:
 
     def _one(self, kind: type[E], clause: str, *arguments: str) -> E | None:
         rows = self._rows(f"SELECT data FROM events WHERE tag = ? {clause}", kind.tag, *arguments)
-        return cast(E, self._decode(kind.tag, rows[0][0], pieces.Unpacker(self._db))) if rows else None
+        return cast(E, self._decode(kind.tag, rows[0][0])) if rows else None
 
-    def _decode(self, tag: str, data: str, unpack: pieces.Unpacker, steps: bool = True) -> Event:
+    def _decode(self, tag: str, data: str, steps: bool = True) -> Event:
         try:
             fields = json.loads(data)
             if tag == RolledOut.tag and not steps:
                 fields["outcome"]["steps"] = ()
-            if self._packed and '{"$' in data:
+            if '{"$' in data:
                 with self._explained():
-                    fields = unpack(fields)
+                    fields = self._unpack(fields)
+                    if tag == RolledOut.tag:
+                        self._unpack.trim()
             return cast(Event, _adapter(tag).validate_python(fields))
         except (ValueError, LookupError, TypeError) as error:
             raise Damaged(self.folder, f'a "{tag}" event cannot be read') from error

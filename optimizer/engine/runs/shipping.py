@@ -21,7 +21,7 @@ def show(run_id: str, home: Home) -> Result:
 def diff(journal: Journal, prefix: str = "") -> str:
     """The winner as a patch on the program as it was when the run began."""
     start, copy = started(journal), journal.folder / "source"
-    source = targets.read_program(copy / (start.entry or Path(start.program).name), copy, start.import_roots)
+    source = targets.read_program(copy / start.entry, copy, start.import_roots)
     return source.diff(result(journal).winner.values, prefix)
 
 

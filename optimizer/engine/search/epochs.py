@@ -40,11 +40,9 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Epoch:
-    """The defaults describe a journal from before epochs were recorded."""
-
-    number: int = 0
-    revision: str = ""
-    metrics_revision: int = 0
+    number: int
+    revision: str
+    metrics_revision: int
     first_occurrence: int = 0
     candidates: int = 0
     """How many it inherits; likewise `rollouts` and `reflections`."""
@@ -63,9 +61,9 @@ def current_epoch(journal: Journal, our_metrics: bool) -> Epoch:
     """The epoch to replay, which is a new one if the search or a metric in use has changed."""
     metrics_revision = METRICS_REVISION if our_metrics else 0
     recorded = [event.value for event in journal.all(Decided) if event.name.startswith("epoch/")]
-    if not recorded and not journal.count(Proposed):
+    if not recorded:
         return _record(journal, Epoch(0, revision(), metrics_revision))
-    last = Epoch(**recorded[-1]) if recorded else Epoch()
+    last = Epoch(**recorded[-1])
     if (last.revision, last.metrics_revision) == (revision(), metrics_revision):
         return last
     return next_epoch(journal, last, metrics_revision)
@@ -115,7 +113,7 @@ class EpochEvaluator(Evaluator):
         for event in journal.all(Proposed):
             if event.id < epoch.candidates:
                 self.add(event.values, [self.candidates[parent] for parent in event.parents], event.origin)
-        for position, record in enumerate(journal.all(RolledOut)):
+        for position, record in enumerate(journal.all(RolledOut, steps=False)):
             case = Case(record.task, record.occurrence - epoch.first_occurrence)
             if record.phase == "test" or case.occurrence < 0:
                 continue

@@ -24,6 +24,8 @@ REVISION = 2
 """Of what events become. A run that an older one copied is gone through again."""
 _PAGE = 400
 _STEPS_A_PAGE = 2000
+_TAKEN = tuple(kind for kind in events.KINDS.values() if kind.__module__ == events.__name__)
+"""An agent's own events are read only when it pauses or ends."""
 _STATUSES: dict[Status, str] = {
     "queued": "SCHEDULED",
     "running": "RUNNING",
@@ -62,12 +64,15 @@ class Mirror:
         before = cursor.seq
         steps = 0
         is_full = False
-        for count, entry in enumerate(self.journal.entries(cursor.seq), 1):
+        end = self.journal.last_seq()
+        for count, entry in enumerate(self.journal.entries(cursor.seq, _TAKEN), 1):
             self._take(entry)
             cursor.seq = entry.seq
             steps += len(entry.event.outcome.steps) if isinstance(entry.event, events.RolledOut) else 0
             if is_full := count == _PAGE or steps >= _STEPS_A_PAGE:
                 break
+        else:
+            cursor.seq = max(cursor.seq, end)
         if cursor.seq > before:
             self._flush()
             cursor.save(self.home, self.run_id)

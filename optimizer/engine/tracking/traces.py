@@ -97,22 +97,26 @@ class Trace:
 def _without_repeats(steps: Sequence[Step]) -> Iterator[Step]:
     """Each request holds the conversation so far, which would make a trace grow with its length squared."""
     seen: set[int] = set()
+    shown: list[Any] = []
+    shown_size = 0
     for step in steps:
         request = step.input if step.kind == "model" and isinstance(step.input, dict) else {}
         name = next((name for name in _CONVERSATIONS if isinstance(request.get(name), list)), None)
         if name is None:
             yield step
             continue
-        texts = [json.dumps(message) for message in request[name]]
+        messages = request[name]
+        # Most requests extend the one before, and only the rest need be looked at.
+        extends = messages[: len(shown)] == shown
+        start, size = (len(shown), shown_size) if extends else (0, 0)
+        texts = [json.dumps(message) for message in messages[start:]]
         is_new = [hash(text) not in seen for text in texts]
         seen.update(map(hash, texts))
-        repeats = [text for text, new in zip(texts, is_new, strict=True) if not new]
-        if sum(map(len, repeats)) > REPEATED_AT_MOST:
-            note = {
-                "role": "system",
-                "content": f"[Left out: {len(repeats)} messages that earlier calls show]",
-            }
-            step = replace(step, input=request | {name: [note, *compress(request[name], is_new)]})
+        shown, shown_size = messages, size + sum(map(len, texts))
+        if shown_size - sum(map(len, compress(texts, is_new))) > REPEATED_AT_MOST:
+            new = list(compress(messages[start:], is_new))
+            note = f"[Left out: {len(messages) - len(new)} messages that earlier calls show]"
+            step = replace(step, input=request | {name: [{"role": "system", "content": note}, *new]})
         yield step
 
 

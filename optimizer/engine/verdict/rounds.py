@@ -101,7 +101,7 @@ def alpha(journal: Journal) -> float:
 
 def _size(journal: Journal, splits: Splits, cap: int) -> int:
     """The test grows by its share of each raise, as far as that leaves room for a proposal."""
-    raised = cap - splits.budget if splits.budget else 0
+    raised = cap - splits.budget
     size = len(splits.test) + int(raised * TEST_SHARE) // splits.per_test_task
     if last := journal.last(Concluded):
         spent = last.result.usage.rollouts

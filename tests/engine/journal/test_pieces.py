@@ -1,6 +1,4 @@
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -8,7 +6,7 @@ from hypothesis import strategies as st
 
 from optimizer.engine.journal import pieces
 from optimizer.engine.journal.agent_events import Begun
-from optimizer.engine.journal.events import RolledOut, Spent, Started, Usage
+from optimizer.engine.journal.events import RolledOut, Started
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
 from tests.engine.journal.long_agent import agent_events, long_rollout
@@ -65,12 +63,21 @@ def test_a_long_rollout_is_read_whole_or_without_its_steps(journal):
     assert (light.outcome.steps, light.outcome.output) == ((), rollout.outcome.output)
 
 
-def test_an_older_journal_stays_in_its_format(journal):
-    with closing(sqlite3.connect(journal.folder / "journal.db")) as db:
-        db.executescript("DROP TABLE pieces; PRAGMA user_version = 2")
-    with Home().open("r") as older:
-        for event in (long_rollout(3, 1000), Begun("0", "tool", "t", {"$": 1}, 0.0), Spent(Usage(1))):
-            older.append(event)
-            assert older.last(type(event)) == event
-            assert b"".join(older.text(older.last_seq(type(event)))).decode() == encode(event)
-        assert older.format == 2
+def test_a_message_that_is_changed_in_place_is_stored_as_it_then_is(journal):
+    messages = [{"content": "a"}, {"content": "b"}, {"content": [{"value": 1}]}]
+    for path, value in enumerate([1, True, 1.0, "1"]):
+        messages[2]["content"][0]["value"] = value
+        journal.append(event := Begun(str(path), "model", "m", {"messages": messages}, 0.0))
+        assert encode(journal.get(Begun, event.path)) == encode(event)
+
+
+def test_a_long_agents_messages_are_each_encoded_once_and_held_once(journal, monkeypatch):
+    monkeypatch.setattr(pieces, "REMEMBERED_BYTES", 1000)
+    hashed = []
+    digest = pieces._digest
+    monkeypatch.setattr(pieces, "_digest", lambda *given: hashed.append(1) or digest(*given))
+    for event in agent_events(100, 1000):
+        journal.append(event)
+    assert len(hashed) < 10 * 100
+    requests = [journal.get(Begun, str(2 * step)).input["messages"] for step in range(100)]
+    assert len({id(message) for messages in requests for message in messages}) == len(requests[-1]) == 199
