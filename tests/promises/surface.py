@@ -1,6 +1,6 @@
-"""Lists the public surface, one fact a line. At each release, with the released code installed:
+"""Lists all that could be promised, one fact a line. `released.txt` has those that a release's docs show.
 
-python -m tests.promises.surface > tests/promises/released.txt
+At each release, add the lines for what its docs newly show: python -m tests.promises.surface
 """
 
 import dataclasses
@@ -34,8 +34,11 @@ MODULES = (
     "optimizer.tools",
     "optimizer_metrics",
 )
-INTERNAL = {"optimizer.sandbox.confine_self"}
-ONLY_RETURNED = {"Bug", "Candidate", "Draft", "Function", "Line", "SearchContext"}
+ONLY_RETURNED = {
+    *("AgentResult", "Comparison", "Evaluation", "Forecast", "Result", "Ran", "TestRun"),
+    *("Rejected", "Request", "Rollout", "Step", "Tool", "ToolCall", "Usage"),
+    *("Bug", "Candidate", "Draft", "Function", "Line", "SearchContext"),
+}
 """Users are given these and never make them, so their constructors may change."""
 REQUIRED = " requires "
 """Marks what a caller must give. Such a line may be lost, but not gained."""
@@ -56,8 +59,7 @@ def python_surface():
             name for name, value in vars(module).items() if _is_defined_in(module, name, value)
         ]
         for name in names:
-            if f"{module.__name__}.{name}" not in INTERNAL:
-                yield from _describe(f"{module.__name__}.{name}", getattr(module, name))
+            yield from _describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from (f"option {field.name}" for field in dataclasses.fields(Options))
 
 
