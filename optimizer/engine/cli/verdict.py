@@ -10,13 +10,12 @@ from rich.text import Text
 
 from optimizer.engine import tracking
 from optimizer.engine.cli import terminal
-from optimizer.engine.cli.comparison import comparison_lines, fault_lines, gain_line, named
-from optimizer.engine.cli.evaluation import evaluation_lines
-from optimizer.engine.cli.terminal import styled
-from optimizer.engine.journal.events import Comparison, Planned, Result, RunUsage, Saving
+from optimizer.engine.cli.terminal import brief, styled
+from optimizer.engine.journal.events import Comparison, Evidence, Gain, Planned, Result, RunUsage, Side
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
-from optimizer.engine.reports.numbers import counted, dollars, percent, points
+from optimizer.engine.reports import wording
+from optimizer.engine.reports.numbers import counted, dollars, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Summary
 from optimizer.engine.runs.pace import duration
 from optimizer.engine.verdict import rounds
@@ -24,13 +23,9 @@ from optimizer.engine.verdict import rounds
 Step = tuple[str, str]
 """A command's arguments, and what it is for."""
 
-_VERDICTS = {
-    "improved": ("Improved: the winner is better than the baseline.", "bold green"),
-    "cheaper": ("Cheaper: the winner costs less, and loses less than the margin.", "bold green"),
-    "unconfirmed": ("Unconfirmed: the winner looks better, but the evidence is thin.", "bold yellow"),
-    "no_gain": ("No gain: the baseline stays the winner.", "bold"),
-}
-_UNCONFIRMED_SAVING = "Unconfirmed: the winner looks cheaper and no worse, but the evidence is thin."
+MOST_LISTED = 20
+WIDTH = 160
+_STYLES = {"good": "bold green", "doubtful": "bold yellow", "bad": "bold red", "plain": "bold"}
 _STOPS = {
     "perfect": "a perfect score held on a repeat",
     "budget": "the budget was spent",
@@ -44,11 +39,11 @@ def print_result(found: Summary, *, as_json: bool, said: Collection[str] = ()) -
         print(encode(found))
     match found:
         case Evaluation():
-            lines = evaluation_lines(found, listing=not as_json)
+            lines = _evaluation(found, listing=not as_json)
         case Comparison():
-            lines = comparison_lines(found)
+            lines = _comparison(found)
         case _:
-            lines = _verdict(found)
+            lines = _optimization(found)
     out = terminal.console(stderr=as_json)
     for line in (*lines, *_remarks(found, said), *_places(found), *_next(found)):
         out.print(line)
@@ -62,64 +57,58 @@ def command() -> str:
     return shlex.quote(str(_near(script.absolute())))
 
 
-def _verdict(result: Result) -> Iterator[Text]:
-    yield Text()
-    if result.status != "finished":
-        yield styled(
-            f"Run {result.run_id} is {result.status}. Its best so far has had no final test.", "bold"
-        )
-    else:
-        words, style = _VERDICTS[result.verdict]
-        yield styled(
-            _UNCONFIRMED_SAVING if result.verdict == "unconfirmed" and result.margin else words, style
-        )
+def _headline(found: Summary) -> Text:
+    headline = wording.headline(found)
+    return styled(f"\n{headline.title}. {headline.meaning}", _STYLES[headline.tone])
+
+
+def _gain(gain: Gain, evidence: Evidence | None = None) -> Text:
+    return styled(f"  Gain {signed(gain.mean)} points. {wording.evidence(gain, evidence)}")
+
+
+def _optimization(result: Result) -> Iterator[Text]:
+    yield _headline(result)
+    best = result.challenger or result.winner
     if result.gain:
-        yield from _final_test(result)
+        before, after = (
+            percent(side.score) + (f" on {side.model}" if side.model else "")
+            for side in (result.baseline, best)
+        )
+        yield styled(f"  Baseline {before}, candidate {best.candidate} {after}")
+        yield _gain(result.gain, result.evidence)
     else:
-        best = result.challenger or result.winner
         found = f"best {percent(best.score)}" if best.candidate else "and no candidate did better"
         yield styled(f"  In the search: baseline {percent(result.baseline.score)}, {found}")
-    if result.agreement:
-        yield styled("  Scores are agreement with the baseline's answers, for want of expected ones.")
-    yield from fault_lines(result.faults, result.commonest_fault, "the baseline", "the candidate")
+    if result.saving:
+        yield styled(f"  {wording.saved(result.saving)}")
     yield from terminal.changes(result.baseline.values, result.winner.values)
 
 
-def _final_test(result: Result) -> Iterator[Text]:
-    gain, best = result.gain, result.challenger or result.winner
-    assert gain is not None
-    before, after = (
-        percent(side.score) + (f" on {side.model}" if side.model else "") for side in (result.baseline, best)
-    )
-    yield styled(f"  Baseline {before}, candidate {best.candidate} {after}")
-    yield gain_line(gain)
-    if result.saving and result.margin:
-        yield styled(f"  {_saving(result.saving)}; the margin is {points(result.margin)} points")
-    if result.evidence == "held_out":
-        yield styled(f"  Measured on {counted(gain.tasks, 'test task')} that the search never saw.")
-    else:
-        yield styled(
-            f"  Measured on {counted(gain.repeats, 'fresh repeat')} of the {counted(gain.tasks, 'task')} "
-            "that the search used: this shows repeatability, not generalization."
-        )
-    if result.stopped_early:
-        caveat = "" if result.verdict == "no_gain" else " A gain that stops its test tends to be overstated."
-        yield styled(f"  The test stopped early, as the answer was clear.{caveat}")
-    if result.more_pairs:
-        yield styled(
-            f"  About {result.more_pairs:,} more pairs would probably settle it, if this gain is true."
-        )
+def _comparison(found: Comparison) -> Iterator[Text]:
+    yield _headline(found)
+    if found.status != "finished":
+        return
+    same_name = Path(found.a.program).name == Path(found.b.program).name
+    for letter, side in (("A", found.a), ("B", found.b)):
+        name = side.program if same_name and found.a.program != found.b.program else Path(side.program).name
+        yield styled(f"  {letter}  {name} on {side.model}: {_figures(side)}")
+    if found.gain:
+        yield _gain(found.gain)
+        for verb, tasks in (("fixed", found.fixed), ("broke", found.broken)):
+            names = f": {wording.named(tasks)}" if tasks else ""
+            yield styled(f"  B {verb} {counted(len(tasks), 'task')}{names}")
 
 
-def _saving(saving: Saving) -> str:
-    def amount(value: float) -> str:
-        if saving.of == "tokens":
-            return counted(round(value), "token")
-        return dollars(value) if saving.of == "cost" else duration(value)
-
-    interval = f"95% interval {percent(saving.low)} to {percent(saving.high)}"
-    amounts = f"{amount(saving.baseline)} a rollout becomes {amount(saving.challenger)}"
-    return f"Saving {percent(saving.mean)} ({interval}): {amounts}"
+def _evaluation(found: Evaluation, *, listing: bool) -> Iterator[Text]:
+    failed = [task for task in found.tasks if task.score is None or task.score < 1] if listing else []
+    for task in failed[:MOST_LISTED]:
+        yield styled(f"{percent(task.score):>4}  {task.id}  {brief(task.feedback or task.output, WIDTH)}")
+    if len(failed) > MOST_LISTED:
+        yield styled(f"… and {len(failed) - MOST_LISTED} more below 100%; --json lists all.", "dim")
+    scored = sum(task.score is not None for task in found.tasks)
+    score = f"Score {percent(found.score, 1)} on {counted(scored, 'rollout')}"
+    unfinished = "" if found.status == "finished" else f" so far: run {found.run_id} is {found.status}"
+    yield styled(score + unfinished, "bold")
 
 
 def _remarks(found: Summary, said: Collection[str]) -> Iterator[Text]:
@@ -127,23 +116,26 @@ def _remarks(found: Summary, said: Collection[str]) -> Iterator[Text]:
         reason = _STOPS.get(found.stop_reason or "") if isinstance(found, Result) else None
         why = f" The search ended because {reason}." if reason else ""
         yield styled(f"\nUsed {_used(found.usage)}.{why}", "dim")
-    if errors := found.metric_errors:
-        yield styled(
-            f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {named(list(errors))}. "
-            "They scored 0, but a judge's failures are left out of an evaluation or a final test.",
-            "yellow",
-        )
-    for note in found.notes:
+    for warning in wording.warnings(found):
         # What bears on the cost belongs beside it, even if it was said before.
-        if note not in said or "not in this cost" in note:
-            yield styled(note, "yellow")
+        if warning not in said or "not in this cost" in warning:
+            yield styled(warning, "yellow")
+
+
+def _figures(side: Side) -> str:
+    pace = "" if side.seconds is None else f", {duration(side.seconds)} a rollout"
+    return f"{percent(side.score)}, {_spent(side.usage)}{pace}"
 
 
 def _used(usage: RunUsage) -> str:
-    spent = [counted(usage.rollouts, "rollout"), counted(usage.model_calls, "model call")]
-    spent += [counted(usage.input_tokens + usage.output_tokens, "token")]
-    spent += [] if usage.cost is None else [dollars(usage.cost)]
-    return ", ".join(spent)
+    return (
+        f"{counted(usage.rollouts, 'rollout')}, {counted(usage.model_calls, 'model call')}, {_spent(usage)}"
+    )
+
+
+def _spent(usage: RunUsage) -> str:
+    tokens = counted(usage.input_tokens + usage.output_tokens, "token")
+    return tokens if usage.cost is None else f"{tokens}, {dollars(usage.cost)}"
 
 
 def _places(found: Summary) -> Iterator[Text]:

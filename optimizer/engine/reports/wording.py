@@ -1,6 +1,6 @@
-"""A result in sentences, for the report, the service's pages and MLflow."""
+"""A result in sentences, for the terminal, the report, the service's pages and MLflow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -94,12 +94,18 @@ def amount(value: float | None, of: str) -> str:
     return f"{value:,.0f} tokens" if of == "tokens" else f"{value:,.2f} s"
 
 
+def named(tasks: Sequence[str]) -> str:
+    return ", ".join(tasks[:MOST_NAMED]) + (", …" if len(tasks) > MOST_NAMED else "")
+
+
 def warnings(summary: Summary) -> list[str]:
     """All that a reader must know before trusting the numbers."""
     found = [*_faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
     if errors := summary.metric_errors:
-        tasks = ", ".join(list(errors)[:MOST_NAMED]) + (", …" if len(errors) > MOST_NAMED else "")
-        found.append(f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {tasks}")
+        found.append(
+            f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {named(list(errors))}. "
+            "They scored 0, but a judge's failures are left out of an evaluation or a final test."
+        )
     if isinstance(summary, Comparison) and summary.evidence == "repeats":
         found.append("With so few tasks, this shows that a difference repeats, not that it generalizes.")
     return [*found, *summary.notes]
