@@ -7,15 +7,14 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
+from experiments.environments import source_package
 from optimizer import Rollout, Task
 from optimizer.core.errors import Notice
-from optimizer.engine.journal.home import Home
 from optimizer_metrics import pass_rate
 
 LIBRARIES = {"cachetools": "5.5.2", "sqlparse": "0.5.3", "toolz": "1.0.0"}
@@ -30,18 +29,7 @@ BUGS = {
 
 
 def fetch(name: str) -> Path:
-    """The library's source folder, under OPTIMIZE_HOME. It is fetched once, so change only a copy of it."""
-    folder = Home().path / "experiments" / "libraries" / f"{name}-{LIBRARIES[name]}"
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        download = ["download", "--quiet", "--no-deps", "--no-binary", name, "--dest", scratch]
-        subprocess.run([sys.executable, "-m", "pip", *download, f"{name}=={LIBRARIES[name]}"], check=True)
-        with tarfile.open(Path(scratch, f"{folder.name}.tar.gz")) as archive:
-            archive.extractall(scratch, filter="data")
-        Path(scratch, folder.name).rename(folder)
-    return folder
+    return source_package(name, LIBRARIES[name])
 
 
 def plain_pytest(folder: Path) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from experiments.results import publish, table
-from experiments.storage import READER, ROOMY, Reading
+from experiments.storage import ROOMY, Reading, reader
 from optimizer.testing import ScriptedServer
 from tests.rig import Server, submission
 
@@ -64,7 +64,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), model.env | ROOMY) as server,
     ):
-        job = server.submit(submission(READER, kind="agent"))
+        job = server.submit(submission(reader(), kind="agent"))
         if server.ended(job)["status"] != "finished":
             raise RuntimeError(server.job(job)["error"])
         loads = {

@@ -1,5 +1,6 @@
 """CPU per traced rollout, over all of an optimizer's processes."""
 
+import sys
 from functools import partial
 from statistics import median
 
@@ -10,11 +11,15 @@ from experiments.plots import bars
 from experiments.results import Ledger, Row, publish, table
 
 
-def whole_run(optimizer: str, rollouts: int, seed: int, latency: float) -> Row:
+def whole_run(optimizer: str, rollouts: int, seed: int, latency: float, python: str = sys.executable) -> Row:
     """A cold start to the last trace written, on a task where the search never runs out of proposals."""
-    with trial.prepared(optimizer, "endless", seed, rollouts, latency) as run:
+    with trial.prepared(optimizer, "endless", seed, rollouts, latency, python=python) as run:
         used = metered(run.command, run.folder, run.env)
         return used | {"rollouts": run.rollouts(), "traces": run.traces()}
+
+
+def marginal_ms(small: Row, large: Row) -> float:
+    return float(1000 * (large["cpu"] - small["cpu"]) / (large["rollouts"] - small["rollouts"]))
 
 
 def main() -> None:
@@ -37,7 +42,7 @@ def main() -> None:
             )
     lines, marginal, total = [], {}, {}
     for optimizer, found in pairs.items():
-        slopes = [1000 * (b["cpu"] - a["cpu"]) / (b["rollouts"] - a["rollouts"]) for a, b in found]
+        slopes = [marginal_ms(small, large) for small, large in found]
         marginal[optimizer] = median(slopes)
         total[optimizer] = median(1000 * large["cpu"] / large["rollouts"] for _, large in found)
         counts = [sum(large[count] for _, large in found) for count in ("rollouts", "traces")]

@@ -16,7 +16,10 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def metered(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> dict[str, float]:
-    """`seconds` until the last process ends, their `cpu`, and the first process's peak `megabytes`."""
+    """`seconds` until the last process ends, their `cpu`, and two peaks of memory.
+
+    `megabytes` is the first process's, and `largest_megabytes` that of whichever process took the most.
+    """
     done = subprocess.run(
         [sys.executable, "-I", __file__, *command], cwd=folder, env=env, capture_output=True
     )
@@ -44,7 +47,8 @@ def _run(command: Sequence[str]) -> None:
             os.wait()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu, seconds = used.ru_utime + used.ru_stime, time.monotonic() - began
-    print(json.dumps({"seconds": seconds, "cpu": cpu, "megabytes": peaks[0] / 1024}))
+    memory = {"megabytes": peaks[0] / 1024, "largest_megabytes": used.ru_maxrss / 1024}
+    print(json.dumps({"seconds": seconds, "cpu": cpu, **memory}))
     sys.exit(status)
 
 

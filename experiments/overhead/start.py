@@ -1,5 +1,6 @@
 """Seconds from starting an optimizer's process to its first model call, with tracking on."""
 
+import sys
 import time
 from functools import partial
 from statistics import median
@@ -10,8 +11,8 @@ from experiments.plots import bars
 from experiments.results import Ledger, Row, publish, table
 
 
-def first_call(optimizer: str) -> Row:
-    with trial.prepared(optimizer, "additive", 0, 300, 0.2) as run:
+def first_call(optimizer: str, python: str = sys.executable) -> Row:
+    with trial.prepared(optimizer, "additive", 0, 300, 0.2, python=python) as run:
         began = time.time()
         with run.started() as process:
             while not run.rollouts():

@@ -57,7 +57,7 @@ def key(optimizer: str, label: str, *settings: object) -> str:
 
 def environment() -> dict[str, str]:
     """Without the user's keys and tracking server, and with nothing that would leave this machine."""
-    mine = ("OPTIMIZE_", "OPENAI_", "MLFLOW_", "PYTHONDONTWRITEBYTECODE")
+    mine = ("OPTIMIZE_", "OPENAI_", "MLFLOW_", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "CONDA_PREFIX")
     return {name: value for name, value in os.environ.items() if not name.startswith(mine)} | {
         "LITELLM_LOCAL_MODEL_COST_MAP": "true",
         "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -137,7 +137,13 @@ def alive(process: psutil.Process) -> bool:
 
 @contextmanager
 def prepared(
-    optimizer: str, kind: str, seed: int, rollouts: int, latency: float, peer: PeerSettings | None = None
+    optimizer: str,
+    kind: str,
+    seed: int,
+    rollouts: int,
+    latency: float,
+    peer: PeerSettings | None = None,
+    python: str = sys.executable,
 ) -> Iterator[Trial]:
     """`rollouts` is the optimizer's whole budget."""
     with (
@@ -160,7 +166,7 @@ def prepared(
             (folder / "best.jsonl").touch()
             arguments = ["experiments.overhead.peers", optimizer]
             env["PYTHONPATH"] = str(Path(__file__).parents[2])
-        yield Trial(optimizer, folder, server, [sys.executable, "-m", *arguments], environment() | env)
+        yield Trial(optimizer, folder, server, [python, "-m", *arguments], environment() | env)
 
 
 def _write_program(folder: Path, seed: int) -> Path:
