@@ -88,7 +88,8 @@ def main() -> None:
     if given.revision:
         pythons[given.revision] = revision_python(given.revision)
     lengths = given.steps // 10, given.steps
-    lines, metrics = [], {}
+    lines = []
+    metrics: dict[str, float] = {}
     for command in given.commands:
         for code, python in pythons.items():
             measure(python, command, 1, given.page_bytes)  # So that no figure includes compiling modules.

@@ -22,9 +22,17 @@ RESUMABLE = (
 """The options that a resume may change."""
 
 
-def _option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
+def option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
     """`local` marks an option that names something on this machine, which a server's job may not set."""
     return field(default=default, metadata={"help": help, "least": least, "local": local})
+
+
+def check_bounds(options: Any) -> None:
+    """For a dataclass whose fields are made by `option`."""
+    for declared in fields(options):
+        value, least = getattr(options, declared.name), declared.metadata["least"]
+        if least is not None and value is not None and not least <= value < math.inf:
+            raise UsageError(f"{flag(declared.name)} must be a number of at least {least}, not {value}.")
 
 
 def flag(name: str) -> str:
@@ -33,44 +41,41 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    tasks: str | None = _option(None, "A task file or folder, instead of the program's tasks.")
-    input_column: str | None = _option(None, "The column that holds the input, or several, as a,b.")
-    expected_column: str | None = _option(None, "The task file's column that holds the expected answer.")
-    group_column: str | None = _option(None, "The column that names groups of tasks which belong together.")
-    encoding: str | None = _option(None, "The task file's encoding, such as cp1250. Default: detected.")
-    goal: str | None = _option(None, "One sentence for the reflector; without a metric, a judge scores it.")
-    model: str | None = _option(None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...")
-    reflection_model: str | None = _option(None, "The model that rewrites prompts. Default: the agent's.")
-    embedding_model: str | None = _option(None, "Who serves the program's embeddings, such as openai/NAME.")
-    optimizer: str = _option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.")
-    max_rollouts: int | None = _option(None, "Cap on rollouts, the final test included.", least=1)
-    max_cost: float | None = _option(None, "Cap in US dollars, reflection included.", least=0)
-    max_time: float | None = _option(None, "Cap in seconds, the final test included.", least=1)
-    price: str | None = _option(None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.")
-    max_length: int | None = _option(None, "Longest text that a rewrite may have, in characters.", least=1)
-    detect: float | None = _option(None, "Size the final test to confirm a gain of this size.", least=0.001)
-    minimize: str | None = _option(None, "Find what is no worse for less cost, tokens or time.")
-    move_to: str | None = _option(None, "Tune the targets for this model, against the baseline on --model.")
-    against_model: str | None = _option(None, "In a comparison, the model that B runs on.")
-    margin: float = _option(0.05, "The most score that --minimize or --move-to may lose.", least=0.001)
-    repeats: int | None = _option(None, "Rollouts of each task in the final test, or in eval.", least=1)
-    workers: int | None = _option(None, "Rollouts at a time. Default: 8, or 1 on a local model.", least=1)
-    timeout: float = _option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
-    patience: float = _option(600.0, "Seconds to wait out an outage before stopping.", least=0)
-    seed: int = _option(0, "Seeds the splits, the search and the sampling.", least=0)
-    root: str | None = _option(None, "The project's folder. Default: found above the program.", local=True)
-    python: str | None = _option(
+    tasks: str | None = option(None, "A task file or folder, instead of the program's tasks.")
+    input_column: str | None = option(None, "The column that holds the input, or several, as a,b.")
+    expected_column: str | None = option(None, "The task file's column that holds the expected answer.")
+    group_column: str | None = option(None, "The column that names groups of tasks which belong together.")
+    encoding: str | None = option(None, "The task file's encoding, such as cp1250. Default: detected.")
+    goal: str | None = option(None, "One sentence for the reflector; without a metric, a judge scores it.")
+    model: str | None = option(None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...")
+    reflection_model: str | None = option(None, "The model that rewrites prompts. Default: the agent's.")
+    embedding_model: str | None = option(None, "Who serves the program's embeddings, such as openai/NAME.")
+    optimizer: str = option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.")
+    max_rollouts: int | None = option(None, "Cap on rollouts, the final test included.", least=1)
+    max_cost: float | None = option(None, "Cap in US dollars, reflection included.", least=0)
+    max_time: float | None = option(None, "Cap in seconds, the final test included.", least=1)
+    price: str | None = option(None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.")
+    max_length: int | None = option(None, "Longest text that a rewrite may have, in characters.", least=1)
+    detect: float | None = option(None, "Size the final test to confirm a gain of this size.", least=0.001)
+    minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.")
+    move_to: str | None = option(None, "Tune the targets for this model, against the baseline on --model.")
+    against_model: str | None = option(None, "In a comparison, the model that B runs on.")
+    margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", least=0.001)
+    repeats: int | None = option(None, "Rollouts of each task in the final test, or in eval.", least=1)
+    workers: int | None = option(None, "Rollouts at a time. Default: 8, or 1 on a local model.", least=1)
+    timeout: float = option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
+    patience: float = option(600.0, "Seconds to wait out an outage before stopping.", least=0)
+    seed: int = option(0, "Seeds the splits, the search and the sampling.", least=0)
+    root: str | None = option(None, "The project's folder. Default: found above the program.", local=True)
+    python: str | None = option(
         None, "The Python or environment that runs the program. Default: the project's.", local=True
     )
-    run_id: str | None = _option(None, "A name for the run. Default: generated.", local=True)
-    no_sandbox: bool = _option(False, "Run the program with your own rights. Recorded.", local=True)
-    ray: str | None = _option(None, "Address of a Ray cluster to run rollouts on.", local=True)
+    run_id: str | None = option(None, "A name for the run. Default: generated.", local=True)
+    no_sandbox: bool = option(False, "Run the program with your own rights. Recorded.", local=True)
+    ray: str | None = option(None, "Address of a Ray cluster to run rollouts on.", local=True)
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value, least = getattr(self, each.name), each.metadata["least"]
-            if least is not None and value is not None and not least <= value < math.inf:
-                raise UsageError(f"{flag(each.name)} must be a number of at least {least}, not {value}.")
+        check_bounds(self)
         if self.optimizer not in OPTIMIZERS and not re.fullmatch(r"[\w.]+:[\w.]+", self.optimizer):
             raise UsageError(
                 f'No optimizer "{self.optimizer}". Choose from: {", ".join(OPTIMIZERS)}. '

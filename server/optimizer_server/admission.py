@@ -8,6 +8,7 @@ import ast
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from optimizer.engine.models.prices import parse_prices
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source, read_program
 from optimizer_server import workspace
-from optimizer_server.launcher import Crashed, Launcher
+from optimizer_server.children import Child, Crashed
 from optimizer_server.limits import check_job_access, check_job_optimizer, check_job_tasks
 from optimizer_server.schemas import KIND_OPTIONS, MODEL_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
@@ -60,9 +61,8 @@ def check_options(options: Mapping[str, Any], kind: RunKind, allowance: Allowanc
 
 
 def check_upload(
-    launcher: Launcher, upload: workspace.Upload, program: str, kind: RunKind, options: Mapping[str, Any],
-    allowance: Allowance,
-) -> None:  # fmt: skip
+    upload: workspace.Upload, program: str, kind: RunKind, options: Mapping[str, Any], allowance: Allowance
+) -> None:
     named = {"program": program} | ({"against": options["against"]} if "against" in options else {})
     for field, path in named.items():
         workspace.check_path(field, path)
@@ -78,35 +78,34 @@ def check_upload(
         folder = Path(name).resolve()
         workspace.write(files, folder)
         files.clear()
-        child = launcher.launch(_read, folder, program, kind, options, allowance)
         try:
-            found = child.reply(READING_SECONDS)
-        except Crashed:
-            found = None
-        finally:
-            child.kill()
-            child.close()
-    if not child.began:
-        raise Refusal(503, "The server could not start a process to read the program. Try again.")
-    if found is None:
-        raise Refusal(422, f"{program} could not be read. It may be too large or too deeply nested.")
-    if found:
-        detail = found["detail"].replace(f"{folder}/", "").replace(str(folder), "the upload")
-        raise Refusal(found["status"], detail)
+            child = Child(_judge, folder, program, kind, options, allowance)
+        except (OSError, EOFError):
+            raise Refusal(
+                503, "The server could not start a process to read the program. Try again."
+            ) from None
+        reply = None
+        with closing(child), suppress(Crashed):
+            if (reply := child.reply(READING_SECONDS)) is None:
+                child.kill()
+    status, detail = reply or (422, f"{program} could not be read. It may be too large or too deeply nested.")
+    if status != 200:
+        raise Refusal(status, detail.replace(f"{folder}/", "").replace(str(folder), "the upload"))
 
 
-def _read(
+def _judge(
     folder: Path, program: str, kind: RunKind, options: Mapping[str, Any], allowance: Allowance
-) -> dict[str, Any]:
+) -> tuple[int, str]:
+    """An HTTP status, and the reason for a refusal."""
     try:
         check_programs(folder, program, kind, options, allowance)
     except Refusal as refusal:
-        return {"status": refusal.status, "detail": str(refusal)}
+        return refusal.status, str(refusal)
     except UsageError as error:
-        return {"status": 422, "detail": str(error)}
+        return 422, str(error)
     except (RecursionError, MemoryError):
-        return {"status": 422, "detail": f"{program} is too deeply nested to be read. Simplify it."}
-    return {}
+        return 422, f"{program} is too deeply nested to be read. Simplify it."
+    return 200, ""
 
 
 def check_programs(

@@ -6,24 +6,13 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any, cast
-from urllib.error import HTTPError
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from optimizer.core.errors import OptimizerError, Stopped, UsageError
-from optimizer.engine.journal.events import (
-    KINDS,
-    Compared,
-    Comparison,
-    Concluded,
-    Event,
-    Result,
-    RunKind,
-    Started,
-)
+from optimizer.engine.journal.events import KINDS, Compared, Concluded, Event, RunKind, Started
 from optimizer.engine.journal.home import Home, claim
 from optimizer.engine.journal.store import Journal, decode
 from optimizer.engine.options import Options, flag
@@ -33,58 +22,22 @@ from optimizer.engine.runs.loading import read
 from optimizer_server.connection import Connection, Show
 from optimizer_server.packing import pack
 
-__all__ = ["compare_remote", "dry_run_remote", "evaluate_remote", "resume_remote", "run_remote"]
-
 FORMAT = 1
 _USED_HERE = ("run_id", "root")
 """Options that are no job's, but name the local copy of its run and choose what is uploaded."""
 
 
-def run_remote(program: Path, options: Options, url: str, *, home: Home, show: Show) -> Result:
-    """Submit a job and follow it. Ctrl-C cancels it. The token is OPTIMIZE_API_TOKEN."""
-    return cast(Result, _run("optimization", program, None, options, url, home, show))
-
-
-def evaluate_remote(program: Path, options: Options, url: str, *, home: Home, show: Show) -> Evaluation:
-    """As `run_remote`, for `optimize eval`."""
-    return cast(Evaluation, _run("evaluation", program, None, options, url, home, show))
-
-
-def compare_remote(
-    a: Path, b: Path | None, options: Options, url: str, *, home: Home, show: Show
-) -> Comparison:
-    """As `run_remote`, for `optimize compare`."""
-    return cast(Comparison, _run("comparison", a, b, options, url, home, show))
-
-
-def dry_run_remote(program: Path, options: Options, url: str, *, home: Home, show: Show) -> Forecast:
-    """What a run would take with the server's models. Nothing is stored here."""
-    server = _connect(url, options, home, show)
-    body = pack(read(program, options, need_targets=True), options, home, server.note)
-    body["options"]["dry_run"] = True
-    job = server.submit(body)
-    with _cancelled_by_signal(server, job):
-        [ending] = (json.loads(data) for _, data in server.events(job))
-    if ending["status"] != "finished":
-        raise _no_run(ending)
-    return TypeAdapter(Forecast).validate_python(server.call("GET", f"/{job}/result"))
-
-
-def _connect(url: str, options: Options, home: Home, show: Show) -> Connection:
-    for option in fields(Options):
-        is_the_operators = option.metadata["local"] and option.name not in _USED_HERE
-        if is_the_operators and getattr(options, option.name) != option.default:
-            raise UsageError(f"{flag(option.name)} is for the server's operator to decide. Leave it out.")
-    if options.run_id:
-        home.check_free(options.run_id)
-    server = Connection(url, options.patience, show)
-    server.call("GET", "?limit=1")
-    return server
-
-
-def _run(
-    kind: RunKind, program: Path, against: Path | None, options: Options, url: str, home: Home, show: Show
+def run_remote(
+    program: Path,
+    options: Options,
+    url: str,
+    *,
+    home: Home,
+    show: Show,
+    kind: RunKind = "optimization",
+    against: Path | None = None,
 ) -> Summary:
+    """Submit a job and follow it. Ctrl-C cancels it. The token is OPTIMIZE_API_TOKEN."""
     server = _connect(url, options, home, show)
     source = read(program, options, need_targets=kind == "optimization")
     other = read(against, options) if against else None
@@ -109,18 +62,40 @@ def _run(
     return _follow(server, job, create, known=0)
 
 
-def resume_remote(run_id: str, changes: Mapping[str, Any], *, home: Home, show: Show) -> Result | Any:
-    """Follow the job behind a run, resuming it if need be. `changes` raise its caps.
+def dry_run_remote(program: Path, options: Options, url: str, *, home: Home, show: Show) -> Forecast:
+    """What a run would take with the server's models. Nothing is stored here."""
+    server = _connect(url, options, home, show)
+    body = pack(read(program, options, need_targets=True), options, home, server.note)
+    body["options"]["dry_run"] = True
+    job = server.submit(body)
+    with _cancelled_by_signal(server, job):
+        [ending] = (json.loads(event.data) for event in server.events(job))
+    if ending["status"] != "finished":
+        raise _no_run(ending)
+    return TypeAdapter(Forecast).validate_python(server.call("GET", f"jobs/{job}/result"))
 
-    An evaluation gives an `Evaluation`, and a comparison a `Comparison`.
-    """
+
+def _connect(url: str, options: Options, home: Home, show: Show) -> Connection:
+    for option in fields(Options):
+        is_the_operators = option.metadata["local"] and option.name not in _USED_HERE
+        if is_the_operators and getattr(options, option.name) != option.default:
+            raise UsageError(f"{flag(option.name)} is for the server's operator to decide. Leave it out.")
+    if options.run_id:
+        home.check_free(options.run_id)
+    server = Connection(url, options.patience, show)
+    server.call("GET", "jobs?limit=1")
+    return server
+
+
+def resume_remote(run_id: str, changes: Mapping[str, Any], *, home: Home, show: Show) -> Summary:
+    """Follow the job behind a run, resuming it if need be. `changes` raise its caps."""
     remote = json.loads((home.folder(run_id) / "remote.json").read_text())
     if remote["format"] > FORMAT:
         raise UsageError(f"Run {run_id} was made by a newer release. Upgrade to resume it.")
     server = Connection(remote["url"], Options().patience, show)
     job = remote["job"]
-    if changes or server.call("GET", f"/{job}")["status"] in ("stopped", "cancelled", "failed"):
-        server.call("POST", f"/{job}/resume", {"options": dict(changes)})
+    if changes or server.call("GET", f"jobs/{job}")["status"] in ("stopped", "cancelled", "failed"):
+        server.call("POST", f"jobs/{job}/resume", {"options": dict(changes)})
     with home.open(run_id) as journal:
         known = sum(1 for _ in journal.entries())
     return _follow(server, job, lambda _: home.open(run_id), known)
@@ -132,11 +107,11 @@ def _follow(server: Connection, job: str, open_run: Callable[[Started], Journal]
     ending = {}
     with ExitStack() as stack:
         with _cancelled_by_signal(server, job), ExitStack() as claimed:
-            events = ((tag, data) for tag, data in server.events(job) if tag in KINDS or tag == "end")
-            for number, (tag, data) in enumerate(events):
-                if tag == "end":
-                    ending = json.loads(data)
-                elif isinstance(event := decode(tag, data), Started):
+            messages = (message for message in server.events(job) if message.event in (*KINDS, "end"))
+            for number, message in enumerate(messages):
+                if message.event == "end":
+                    ending = json.loads(message.data)
+                elif isinstance(event := decode(message.event, message.data), Started):
                     journal = stack.enter_context(open_run(event))
                     claimed.enter_context(claim(journal))
                     journal.listeners.append(server.show)
@@ -178,11 +153,7 @@ def _cancelled_by_signal(server: Connection, job: str) -> Iterator[None]:
 
     def cancel(number: int, _: object) -> None:
         signal.signal(number, signal.default_int_handler)
-        try:
-            server.open("POST", f"/{job}/cancel", timeout=5).close()
-        except (OSError, HTTPException) as error:
-            if not isinstance(error, HTTPError) or error.code != 409:
-                raise Stopped(f"Job {job} could not be cancelled, and goes on at {server.url}.") from None
+        server.cancel(job)
 
     before = {number: signal.signal(number, cancel) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -4,25 +4,16 @@ import json
 import os
 import secrets
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from http.client import HTTPException, HTTPResponse
+from contextlib import suppress
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import urlsplit
 
-from optimizer.core.errors import Outage, UsageError
-from optimizer.engine.journal.events import (
-    Event,
-    Noted,
-)
+import httpx2
+
+from optimizer.core.errors import Outage, Stopped, UsageError
+from optimizer.engine.journal.events import Event, Noted
 
 Show = Callable[[Event], None]
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *arguments: Any) -> None:
-        """urllib would send the token along."""
 
 
 class Connection:
@@ -30,97 +21,84 @@ class Connection:
         self.url = url.rstrip("/")
         self.show = show
         self._patience = patience
-        try:
-            parts = urlsplit(url)
-            valid = (
-                parts.scheme in ("http", "https")
-                and parts.hostname
-                and parts.port != 0
-                and not parts.username
-            )
-        except ValueError:
-            valid = False
-        if not valid:
-            raise UsageError("--server must be a URL such as http://127.0.0.1:8000, with no password in it.")
-        self._token = os.environ.get("OPTIMIZE_API_TOKEN", "").strip()
-        if not self._token or not self._token.isprintable():
-            raise UsageError(f"Set OPTIMIZE_API_TOKEN to the token of {self.url}.")
-        self._opener = urllib.request.build_opener(_NoRedirects)
         self._reached = False
+        if not _is_address(url):
+            raise UsageError("--server must be a URL such as http://127.0.0.1:8000, with no password in it.")
+        token = os.environ.get("OPTIMIZE_API_TOKEN", "").strip()
+        if not token or not token.isprintable():
+            raise UsageError(f"Set OPTIMIZE_API_TOKEN to the token of {self.url}.")
+        self._client = httpx2.Client(
+            base_url=f"{self.url}/v1",
+            headers={b"Authorization": f"Bearer {token}".encode(), b"Content-Type": b"application/json"},
+            timeout=120,
+            limits=httpx2.Limits(max_keepalive_connections=0),  # So there is nothing to close.
+            event_hooks={"response": [self._check]},
+        )
 
     def note(self, message: str) -> None:
         self.show(Noted(message))
 
     def submit(self, body: Mapping[str, Any]) -> str:
-        job = str(self.call("POST", "", body, {"Idempotency-Key": secrets.token_hex(16)})["id"])
+        job = str(self.call("POST", "jobs", body, {"Idempotency-Key": secrets.token_hex(16)})["id"])
         self.note(f"Job {job} is queued: {self.url}/jobs/{job}")
         return job
 
-    def open(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        headers: Mapping[str, str] = {},
-        timeout: float = 120,
-    ) -> HTTPResponse:
-        request = urllib.request.Request(
-            f"{self.url}/v1/jobs{path}",
-            None if body is None else json.dumps(body).encode(),
-            {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **headers},
-            method=method,
-        )
-        response: HTTPResponse = self._opener.open(request, timeout=timeout)
-        self._reached = True
-        return response
+    def cancel(self, job: str) -> None:
+        """Tried once, since the user is waiting to leave."""
+        try:
+            self._client.post(f"jobs/{job}/cancel", timeout=5)
+        except httpx2.HTTPError as error:
+            has_ended = isinstance(error, httpx2.HTTPStatusError) and error.response.status_code == 409
+            if not has_ended:
+                raise Stopped(f"Job {job} could not be cancelled, and goes on at {self.url}.") from None
 
     def call(self, method: str, path: str, body: object = None, headers: Mapping[str, str] = {}) -> Any:
+        content = None if body is None else json.dumps(body)
         since = None
         while True:
             try:
-                with self.open(method, path, body, headers) as response:
-                    return json.load(response)
+                return self._client.request(method, path, content=content, headers=headers).json()
             except ValueError:
                 raise UsageError(
                     f"{self.url} does not answer as `optimize serve` does. Check --server."
                 ) from None
-            except (OSError, HTTPException) as error:
+            except httpx2.HTTPError as error:
                 since = self._wait_out(error, since)
 
-    def events(self, job: str) -> Iterator[tuple[str, str]]:
-        """Each event's name and data, through `end`, across dropped connections and restarts."""
-        last = "0"
+    def events(self, job: str) -> Iterator[httpx2.ServerSentEvent]:
+        """Each event through `end`, across dropped connections and restarts."""
+        headers: dict[str, str] = {}
         since = None
         while True:
             try:
-                with self.open("GET", f"/{job}/events", headers={"Last-Event-ID": last}) as response:
+                with self._client.sse(f"jobs/{job}/events", headers=headers, max_event_size=None) as events:
                     since = None
-                    event = {}
-                    for line in response:
-                        if line != b"\n":
-                            name, _, value = line.decode().rstrip("\n").partition(": ")
-                            event[name] = value
-                        elif "event" in event:
-                            yield event["event"], event["data"]
-                            if event["event"] == "end":
-                                return
-                            last = event["id"]
-                            event = {}
-                raise ConnectionError("the stream ended early")
-            except (OSError, HTTPException) as error:
+                    for event in events:
+                        yield event
+                        if event.event == "end":
+                            return
+                        headers["Last-Event-ID"] = event.id
+                raise httpx2.ReadError("the stream ended early")
+            except httpx2.HTTPError as error:
                 since = self._wait_out(error, since)
 
-    def _wait_out(self, error: Exception, since: float | None) -> float:
+    def _check(self, response: httpx2.Response) -> None:
+        if not response.is_success:
+            response.read()
+            response.raise_for_status()
+        self._reached = True
+
+    def _wait_out(self, error: httpx2.HTTPError, since: float | None) -> float:
         """Pause before another try, and return when the trouble began. Raises if waiting cannot help."""
-        cause = str(getattr(error, "reason", error))
-        if isinstance(error, HTTPError):
-            try:
-                cause = str(json.load(error)["detail"])
-            except (OSError, HTTPException, ValueError, LookupError, TypeError):
-                cause = f"HTTP {error.code} {error.reason}."
-            if error.code == 401:
+        cause = str(error)
+        if isinstance(error, httpx2.HTTPStatusError):
+            status = error.response.status_code
+            cause = f"HTTP {status} {error.response.reason_phrase}."
+            with suppress(ValueError, LookupError, TypeError):
+                cause = str(error.response.json()["detail"])
+            if status == 401:
                 raise UsageError(f"{self.url} refused OPTIMIZE_API_TOKEN. Set it to that server's token.")
-            if error.code < 500 and error.code != 429:
+            if status < 500 and status != 429:
                 raise UsageError(f"{self.url} refused: {cause}")
         elif not self._reached:
             raise UsageError(f"Cannot reach {self.url}: {cause}. Is `optimize serve` running there?")
@@ -131,3 +109,12 @@ class Connection:
             raise Outage(f"Gave up on {self.url}: {cause.rstrip('.')}. A job that it accepted goes on there.")
         time.sleep(1)
         return since
+
+
+def _is_address(text: str) -> bool:
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL:
+        return False
+    has_port = url.port is None or 0 < url.port < 2**16
+    return url.scheme in ("http", "https") and bool(url.host) and has_port and not url.userinfo

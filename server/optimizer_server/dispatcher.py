@@ -13,8 +13,8 @@ from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage
 from optimizer.engine.journal.home import Home
+from optimizer_server.children import Child, Crashed
 from optimizer_server.endings import has_finished
-from optimizer_server.launcher import Child, Crashed
 from optimizer_server.queue import Queue, Ticket
 from optimizer_server.settings import Settings
 
@@ -24,7 +24,7 @@ KILL_AFTER = 1.2
 MAX_CRASHES = 3
 
 log = logging.getLogger("optimizer.server")
-Start = Callable[[Ticket, threading.Event], Child | None]
+Start = Callable[[Ticket, threading.Event], Child[dict[str, Any]] | None]
 """Launches a job's process, or returns None if the event is set before it can."""
 
 

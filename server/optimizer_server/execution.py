@@ -22,15 +22,16 @@ from optimizer_server.schemas import RESUME_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
 from optimizer_server.workspace import Upload, Workspace
 
-PRELOAD = (
+PRELOAD = [
     __name__,
     "optimizer.engine.runs.agent.lifecycle",
     "optimizer.engine.models.endpoint",
     "optimizer.engine.reports.page",
     "gepa",
     "scipy.special",
-)
+]
 """What every job would otherwise import for itself."""
+_SERVERS_SECRETS = ("OPTIMIZE_API_TOKEN", "OPTIMIZE_DATABASE", "PGPASSWORD")
 
 
 def attempt(
@@ -39,13 +40,15 @@ def attempt(
     upload: Upload,
     allowance: Allowance,
     ray: str | None,
-    shared: Mapping[str, str],
+    environment: Mapping[str, str],
 ) -> dict[str, Any]:
     """Returns the arguments of `Queue.settle`."""
     workspace = Workspace(home, ticket.id)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    os.environ.update(shared, OPTIMIZE_WITHIN=str(workspace.files))
+    for name in _SERVERS_SECRETS:
+        os.environ.pop(name, None)
+    os.environ.update(environment, OPTIMIZE_WITHIN=str(workspace.files))
     try:
         with workspace.lock():
             if has_finished(home, ticket.id, ticket.mark):
@@ -74,7 +77,7 @@ def attempt(
 
 
 def _measure(home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, stop: threading.Event) -> str:
-    caller = Caller(home, _ignore, stop)
+    caller = Caller(home, stop=stop)
     if home.has(ticket.id):
         changes = {name: value for name, value in ticket.options.items() if name in RESUME_OPTIONS}
         return stored.resume(ticket.id, changes | {"ray": ray}, caller).status
@@ -121,7 +124,3 @@ def _options(ticket: Ticket, workspace: Workspace) -> Options:
     options = run_options(ticket.options)
     tasks = options.tasks and str(workspace.files / options.tasks)
     return replace(options, run_id=ticket.id, root=str(workspace.files), tasks=tasks)
-
-
-def _ignore(event: object) -> None:
-    """Clients read the journal."""

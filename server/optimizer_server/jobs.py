@@ -17,8 +17,8 @@ from optimizer.engine.models import Models, default_model
 from optimizer.engine.models.names import is_embedded
 from optimizer.engine.program.python import examined
 from optimizer_server import admission, deletion, endings, execution, views
+from optimizer_server.children import Child
 from optimizer_server.dispatcher import Dispatcher
-from optimizer_server.launcher import Child, Launcher
 from optimizer_server.queue import Queue, Ticket
 from optimizer_server.schemas import MODEL_OPTIONS, Answer, Refusal, Resumption, Submission
 from optimizer_server.settings import Allowance, Settings
@@ -26,7 +26,6 @@ from optimizer_server.workspace import Upload
 
 CANCEL_SECONDS = 2.0
 DEFAULT_MODELS = ("local", "openai/*")
-_OWN_SECRETS = ("OPTIMIZE_API_TOKEN", "OPTIMIZE_DATABASE", "PGPASSWORD")
 
 
 class Jobs:
@@ -38,18 +37,18 @@ class Jobs:
         self._allowance = Allowance(
             models=tuple(dict.fromkeys(filter(None, allowed))),
             workers=settings.max_workers,
-            hosts=settings.allow_host,
-            folders=tuple(str(Path(folder).expanduser().resolve()) for folder in settings.allow_folder),
-            env=settings.allow_env,
+            hosts=tuple(settings.allow_host or ()),
+            folders=tuple(str(Path(folder).expanduser().resolve()) for folder in settings.allow_folder or ()),
+            env=tuple(settings.allow_env or ()),
         )
         self.queue = Queue(settings.database, home, limit=settings.max_queued)
-        environment = {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
-        environment["OPTIMIZE_HOME"] = str(home.path)
-        environment["OPTIMIZE_ALLOWED_MODELS"] = ",".join(self._allowance.models)
         # Always named, so that no job is run by an environment that it uploaded.
-        python = settings.python or environment.get("OPTIMIZE_PYTHON") or sys.executable
-        environment["OPTIMIZE_PYTHON"] = examined(python, "--python").executable
-        self._launcher = Launcher(environment, execution.PRELOAD)
+        python = settings.python or os.environ.get("OPTIMIZE_PYTHON") or sys.executable
+        self._environment = {
+            "OPTIMIZE_HOME": str(home.path),
+            "OPTIMIZE_ALLOWED_MODELS": ",".join(self._allowance.models),
+            "OPTIMIZE_PYTHON": examined(python, "--python").executable,
+        }
         self._holding_upload = threading.Lock()
         """Jobs that start together would each have their files in memory."""
         self.dispatcher = Dispatcher(self.queue, home, settings, self._start)
@@ -73,7 +72,7 @@ class Jobs:
             return earlier
         if self.dispatcher.draining:
             raise Refusal(503, "This server is shutting down. Try again.")
-        admission.check_upload(self._launcher, upload, body.program, kind, options, self._allowance)
+        admission.check_upload(upload, body.program, kind, options, self._allowance)
         ticket = self.queue.submit(
             kind=kind, program=body.program, options=options, files=upload, key=key, fingerprint=fingerprint
         )
@@ -136,17 +135,13 @@ class Jobs:
     def delete(self, id: str) -> str:
         return deletion.delete(self.queue, self.home, id)
 
-    def wait_until_ready(self) -> None:
-        self._launcher.wait_until_warm()
-
     def close(self) -> None:
-        self._launcher.close()
         self.queue.close()
 
-    def _start(self, ticket: Ticket, stop: threading.Event) -> Child | None:
+    def _start(self, ticket: Ticket, stop: threading.Event) -> Child[dict[str, Any]] | None:
         with self._holding_upload:
             embedded = self._embedded(ticket, self.queue.files(ticket.id))
-        shared: dict[str, str] = {}
+        environment = dict(self._environment)
         for name in embedded:
             # The first job may wait minutes for a download, and must still be quick to cancel.
             sharing: Future[dict[str, str]] = Future()
@@ -154,11 +149,11 @@ class Jobs:
             while not wait([sharing], 0.1).done:
                 if stop.is_set():
                     return None
-            shared |= sharing.result()
+            environment |= sharing.result()
         with self._holding_upload:
             upload = self.queue.files(ticket.id)
-            return self._launcher.launch(
-                execution.attempt, self.home, ticket, upload, self._allowance, self._settings.ray, shared
+            return Child(
+                execution.attempt, self.home, ticket, upload, self._allowance, self._settings.ray, environment
             )
 
     def _share(self, name: str, sharing: "Future[dict[str, str]]") -> None:

@@ -4,42 +4,32 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.options import flag
+from optimizer.engine.options import check_bounds, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The flags of `optimize serve`."""
 
-    host: str = "127.0.0.1"
-    port: int = 8000
-    database: str | None = None
-    concurrency: int = 4
-    max_queued: int = 1000
-    max_workers: int = 64
-    max_body_mb: float = 16
-    drain: float = 10
-    lease: float = 15
-    ray: str | None = None
-    python: str | None = None
-    mlflow_url: str | None = None
-    allow_model: tuple[str, ...] = ()
-    allow_host: tuple[str, ...] = ()
-    allow_folder: tuple[str, ...] = ()
-    allow_env: tuple[str, ...] = ()
+    host: str = option("127.0.0.1", "The address to listen on.")
+    port: int = option(8000, "The port; 0 picks a free one.")
+    database: str | None = option(None, "postgresql://... Default: OPTIMIZE_DATABASE, or else SQLite.")
+    concurrency: int = option(4, "Jobs that this server runs at a time.", least=0)
+    max_queued: int = option(1000, "Waiting jobs past which a submission gets 429.", least=1)
+    max_workers: int = option(64, "The most `workers` that a job may ask for.", least=1)
+    max_body_mb: float = option(16, "The largest request, in MiB.", least=0.01)
+    drain: float = option(10, "Seconds that jobs get to finish after SIGTERM.", least=0)
+    lease: float = option(15, "Seconds before a silent server's jobs pass to another.", least=1)
+    ray: str | None = option(None, "Address of a Ray cluster to run rollouts on.")
+    python: str | None = option(None, "The Python or environment that runs jobs. Default: the server's own.")
+    mlflow_url: str | None = option(None, "Where the team reaches MLflow. Default: MLFLOW_TRACKING_URI.")
+    allow_model: list[str] | None = option(None, "A model or pattern (repeats). Default: local, openai/*.")
+    allow_host: list[str] | None = option(None, "A host, HOST:PORT or pattern for Access(hosts=) (repeats).")
+    allow_folder: list[str] | None = option(None, "A server folder for Access(folders=) (repeats).")
+    allow_env: list[str] | None = option(None, "A server variable for Access(env=) (repeats).")
 
     def __post_init__(self) -> None:
-        least = {
-            "concurrency": 0,
-            "max_queued": 1,
-            "max_workers": 1,
-            "max_body_mb": 0.01,
-            "drain": 0,
-            "lease": 1,
-        }
-        for name, bound in least.items():
-            if not bound <= getattr(self, name) < float("inf"):
-                raise UsageError(f"{flag(name)} must be at least {bound}, not {getattr(self, name)}.")
+        check_bounds(self)
         if not 0 <= self.port <= 65535:
             raise UsageError(f"--port must be from 0 to 65535, not {self.port}.")
         if self.mlflow_url and not self.mlflow_url.startswith(("http://", "https://")):

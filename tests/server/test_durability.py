@@ -87,9 +87,11 @@ def test_a_job_whose_process_is_killed_goes_on(server, model, slow_program):
     id = server.submit(submission(slow_program))
     until(lambda: model.held)
     lock = str(server.home / "jobs" / id / "lock")
-    (launcher,) = psutil.Process(server.process.pid).children()
-    next(each for each in launcher.children() if lock in (file.path for file in each.open_files())).kill()
-    launcher.kill()
+    descendants = psutil.Process(server.process.pid).children(recursive=True)
+    job = next(each for each in descendants if lock in (file.path for file in each.open_files()))
+    fork_server = job.parent()
+    job.kill()
+    fork_server.kill()
     model.gate.set()
     assert server.ended(id)["status"] == "finished"
     assert statuses(server, id) == ["running", "running", "finished"]

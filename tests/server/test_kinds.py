@@ -5,7 +5,7 @@ import pytest
 from optimizer import api
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
-from optimizer_server.client import compare_remote, dry_run_remote, evaluate_remote
+from optimizer_server.client import dry_run_remote, run_remote
 from tests.rig import BETTER, PROGRAM
 from tests.server.test_client import write
 
@@ -20,7 +20,14 @@ def here(tmp_path):
 
 
 def test_a_comparison(server, here, tmp_path):
-    found = compare_remote(tmp_path / "a.py", tmp_path / "b.py", Options(run_id="mine"), server.url, **here)
+    found = run_remote(
+        tmp_path / "a.py",
+        Options(run_id="mine"),
+        server.url,
+        kind="comparison",
+        against=tmp_path / "b.py",
+        **here,
+    )
     assert (found.verdict, found.a.score, found.b.score) == ("better", 0, 1)
     assert api.show("mine") == found and "B is better" in api.report("mine")
     job = f"/v1/jobs/{server.request('GET', '/v1/jobs?limit=1').json['jobs'][0]['id']}"
@@ -34,7 +41,7 @@ def test_a_comparison(server, here, tmp_path):
 
 
 def test_an_evaluation(server, here, tmp_path):
-    found = evaluate_remote(tmp_path / "b.py", Options(repeats=2), server.url, **here)
+    found = run_remote(tmp_path / "b.py", Options(repeats=2), server.url, kind="evaluation", **here)
     assert (found.status, found.score, len(found.tasks)) == ("finished", 1, 2)
     assert server.request("GET", f"/v1/jobs/{found.run_id}/result").json["score"] == 1
     assert "Score 100%" in server.request("GET", f"/jobs/{found.run_id}").text

@@ -3,32 +3,29 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from optimizer.core.errors import UsageError
+from optimizer.engine.cli.flags import READING_FLAGS, Json, Program, with_options
 from optimizer.engine.options import Options
 
 if TYPE_CHECKING:
     from optimizer.engine.runs.agent import AgentResult
 
-_HELP = {each.name: each.metadata["help"] for each in fields(Options)}
 _EXIT_STATUS = {"finished": 0, "paused": 3}
-
-
-def _shared(name: str, **more: Any) -> Any:
-    return typer.Option("--" + name.replace("_", "-"), help=_HELP[name], **more)
 
 
 def _effect(verb: str) -> Any:
     return typer.Option(metavar="EFFECT", help=f"{verb} every request with this effect. Repeats.")
 
 
+@with_options(only=(*READING_FLAGS, "model", "embedding_model", "run_id", "price", "patience"))
 def exec_command(
-    program: Annotated[Path, typer.Argument(help="A Python file with main(task).")],
+    program: Program,
     input: Annotated[str | None, typer.Option(help="The task's input. Default: the first task's.")] = None,
     dir: Annotated[Path | None, typer.Option(help="Work in this folder, not in a copy of the files.")] = None,
     approve: Annotated[list[str] | None, _effect("Approve")] = None,
@@ -36,46 +33,18 @@ def exec_command(
     interactive: Annotated[
         bool, typer.Option("--interactive", "-i", help="Ask about a request that no handler answers.")
     ] = False,
-    model: Annotated[str | None, _shared("model")] = None,
-    tasks: Annotated[str | None, _shared("tasks")] = None,
-    input_column: Annotated[str | None, _shared("input_column")] = None,
-    expected_column: Annotated[str | None, _shared("expected_column")] = None,
-    encoding: Annotated[str | None, _shared("encoding")] = None,
-    embedding_model: Annotated[str | None, _shared("embedding_model")] = None,
-    root: Annotated[str | None, _shared("root")] = None,
-    python: Annotated[str | None, _shared("python")] = None,
-    run_id: Annotated[str | None, _shared("run_id")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the sampling.")] = 0,
     max_cost: Annotated[float | None, typer.Option(help="Cap in US dollars, over all resumes.")] = None,
-    price: Annotated[str | None, _shared("price")] = None,
     max_time: Annotated[float | None, typer.Option(help="Cap in seconds, for each stretch of work.")] = None,
-    patience: Annotated[float, _shared("patience")] = Options.patience,
     no_sandbox: Annotated[
         bool, typer.Option("--no-sandbox", help="Run shell and run_tests with your own rights. Recorded.")
     ] = False,
     sandboxed: Annotated[bool, typer.Option("--sandboxed", hidden=True)] = False,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON object; all else goes to stderr.")
-    ] = False,
+    json: Json = False,
+    **flags: Any,
 ) -> int:
     """Run a program's main once. A request that no handler answers pauses it, with exit status 3."""
-    options = Options(
-        model=model,
-        tasks=tasks,
-        input_column=input_column,
-        expected_column=expected_column,
-        encoding=encoding,
-        embedding_model=embedding_model,
-        root=root,
-        python=python,
-        run_id=run_id,
-        seed=seed,
-        max_cost=max_cost,
-        price=price,
-        max_time=max_time,
-        patience=patience,
-        no_sandbox=no_sandbox,
-    )
+    options = Options(seed=seed, max_cost=max_cost, max_time=max_time, no_sandbox=no_sandbox, **flags)
     from optimizer.engine.journal.home import Home
     from optimizer.engine.runs.agent import execute
     from optimizer.worker.agent.terminal import printable

@@ -4,28 +4,28 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.engine.cli.agent import resume_agent
-from optimizer.engine.cli.flags import Json, RunId, with_options
+from optimizer.engine.cli.flags import Json, Program, RunId, with_options
 from optimizer.engine.options import RESUMABLE, Options, flag
 
 if TYPE_CHECKING:
     from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.events import Event
+    from optimizer.engine.journal.events import Event, RunKind
     from optimizer.engine.reports.summary import Summary
 
-Program = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file with main(task).")]
 Server = Annotated[str | None, typer.Option(help="Run on this `optimize serve` instead.")]
 GATE_FAILED = 4
 """The exit status below --min-score, and for --fail-if-worse."""
 SEARCH_FLAGS = ("optimizer", "max_length", "detect", "minimize", "move_to", "margin")
 ROUNDING = 1e-9
 
-S = TypeVar("S", bound="Summary")
+Work = Callable[[Callable[["Event"], None]], Any]
+"""Given what shows its events, does a run and returns its summary."""
 
 
 @with_options(without=("against_model",))
@@ -39,22 +39,12 @@ def run_command(
     **options: Any,
 ) -> int:
     """Search for better prompts, and test whether they are better."""
-    from optimizer import api
-    from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.home import Home
-
-    def remotely(show: "Callable[[Event], None]") -> "Summary":
-        from optimizer_server.client import run_remote
-
-        return run_remote(program, Options(**options), str(server), home=Home(), show=show)
-
     if dry_run:
         return _forecast(program, server, options, json)
-    work = remotely if server else lambda show: api.run(program, on_event=show, **options)
-    return _exit_status(_watch(Progress(), work, json))
+    return _exit_status(_watch(_new_run("optimization", server, options, program), json))
 
 
-@with_options(only=RESUMABLE)
+@with_options(only=RESUMABLE, defaults=False)
 def resume_command(
     run_id: RunId,
     approve: Annotated[bool, typer.Option("--approve", help="Approve what a paused agent asked.")] = False,
@@ -88,9 +78,10 @@ def resume_command(
     if (Home().folder(run_id) / "remote.json").exists():
         from optimizer_server.client import resume_remote
 
-        found = _watch(progress, lambda show: resume_remote(run_id, given, home=Home(), show=show), json)
-        return _exit_status(found)
-    return _exit_status(_watch(progress, lambda show: api.resume(run_id, on_event=show, **options), json))
+        return _exit_status(
+            _watch(lambda show: resume_remote(run_id, given, home=Home(), show=show), json, progress)
+        )
+    return _exit_status(_watch(lambda show: api.resume(run_id, on_event=show, **options), json, progress))
 
 
 @with_options(without=(*SEARCH_FLAGS, "against_model"))
@@ -102,20 +93,9 @@ def eval_command(
     **options: Any,
 ) -> int:
     """Score a program as it stands, on all its tasks."""
-    from optimizer import api
-    from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.home import Home
-
-    def work(show: "Callable[[Event], None]") -> "api.Evaluation":
-        if not server:
-            return api.evaluate(program, on_event=show, **options)
-        from optimizer_server.client import evaluate_remote
-
-        return evaluate_remote(program, Options(**options), server, home=Home(), show=show)
-
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"--min-score must be from 0 to 1, not {min_score:g}.")
-    found = _watch(Progress(), work, json)
+    found = _watch(_new_run("evaluation", server, options, program), json)
     if found.status == "finished" and min_score is not None and found.score < min_score - ROUNDING:
         return _fail_gate(f"That is below --min-score {min_score:g}.")
     return _exit_status(found)
@@ -133,21 +113,28 @@ def compare_command(
     **options: Any,
 ) -> int:
     """Say whether B is better than A: two programs, or one on two models."""
-    from optimizer import api
-    from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.home import Home
-
-    def work(show: "Callable[[Event], None]") -> "api.Comparison":
-        if not server:
-            return api.compare(a, b, on_event=show, **options)
-        from optimizer_server.client import compare_remote
-
-        return compare_remote(a, b, Options(**options), server, home=Home(), show=show)
-
-    found = _watch(Progress(), work, json)
+    found = _watch(_new_run("comparison", server, options, a, b), json)
     if fail_if_worse and found.verdict == "worse":
         return _fail_gate("B is worse, so --fail-if-worse fails.")
     return _exit_status(found)
+
+
+def _new_run(
+    kind: "RunKind", server: str | None, options: dict[str, Any], program: Path, against: Path | None = None
+) -> Work:
+    from optimizer import api
+    from optimizer.engine.journal.home import Home
+
+    if server:
+        from optimizer_server.client import run_remote
+
+        return lambda show: run_remote(
+            program, Options(**options), server, home=Home(), show=show, kind=kind, against=against
+        )
+    if kind == "comparison":
+        return lambda show: api.compare(program, against, on_event=show, **options)
+    start = api.evaluate if kind == "evaluation" else api.run
+    return lambda show: start(program, on_event=show, **options)
 
 
 def _forecast(program: Path, server: str | None, options: dict[str, Any], as_json: bool) -> int:
@@ -168,11 +155,13 @@ def _forecast(program: Path, server: str | None, options: dict[str, Any], as_jso
     return 0
 
 
-def _watch(progress: "Progress", work: "Callable[[Callable[[Event], None]], S]", as_json: bool) -> S:
+def _watch(work: Work, as_json: bool, progress: "Progress | None" = None) -> Any:
     """Do the work with its progress shown, and print what it found."""
     from optimizer import api
+    from optimizer.engine.cli.progress import Progress
     from optimizer.engine.cli.verdict import print_result
 
+    progress = progress or Progress()
     # SIGINT too, because a shell starts a background job with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.cli.flags import Json, with_options
+from optimizer.engine.cli.flags import Json, Program, with_options
 
 
 def init_command(
@@ -56,11 +56,7 @@ def _write_starter(folder: Path, examples: Collection[Path]) -> None:
 
 
 @with_options(only=["root", "python"])
-def targets_command(
-    program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file.")],
-    json: Json = False,
-    **flags: Any,
-) -> None:
+def targets_command(program: Program, json: Json = False, **flags: Any) -> None:
     """List what a program marks with optimize(...)."""
     from optimizer.engine.cli.terminal import brief, console, styled
     from optimizer.engine.journal.store import encode

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from optimizer.engine.cli.flags import Json, with_options
+from optimizer.engine.cli.flags import READING_FLAGS, Json, Program, with_options
 from optimizer.engine.options import Options
 
 if TYPE_CHECKING:
@@ -15,23 +14,13 @@ if TYPE_CHECKING:
     from optimizer.engine.program.tasks import ReadTasks
     from optimizer.engine.verdict.groups import Grouping
 
-READING_FLAGS = (
-    "tasks",
-    "input_column",
-    "expected_column",
-    "group_column",
-    "encoding",
-    "root",
-    "python",
-    "no_sandbox",
-)
 MOST_LABELS = 20
 WIDTH = 100
 
 
-@with_options(only=READING_FLAGS)
+@with_options(only=(*READING_FLAGS, "group_column", "no_sandbox"))
 def tasks_command(
-    program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file.")],
+    program: Program,
     rows: Annotated[int, typer.Option(min=0, help="How many tasks to show.")] = 3,
     json: Json = False,
     **flags: Any,
@@ -43,7 +32,7 @@ def tasks_command(
     from optimizer.engine.runs import loading
     from optimizer.engine.verdict.groups import find_groups
 
-    options = Options(**{name: value for name, value in flags.items() if value is not None})
+    options = Options(**flags)
     source = loading.read(program, options)
     with loading.start_runner(source, options, Home()) as runner:
         loaded = loading.inspect(source, runner, options)

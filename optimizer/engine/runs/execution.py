@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped, UsageError
@@ -32,8 +32,8 @@ class Caller:
     """Where the caller keeps runs, how it hears of their events, and how it stops them."""
 
     home: Home
-    listener: Listener
-    stop: threading.Event
+    listener: Listener = lambda event: None
+    stop: threading.Event = field(default_factory=threading.Event)
     tasks: Any = None
     """A list or a data frame of tasks, instead of the program's."""
 
