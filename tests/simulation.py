@@ -132,7 +132,7 @@ def simulate(
             return simulate(
                 world, tasks, targets, racing=racing, our_metrics=our_metrics, journal=fresh, **options
             )
-    splits = rounds.recorded_splits(journal, tasks)
+    splits = rounds.recorded_splits(journal)
     if splits is None:
         aim = Aim.of(chosen)
         splits, _ = plan(

@@ -18,6 +18,10 @@ from optimizer.core.errors import Outage
 from optimizer.engine.journal import migrations
 from optimizer.engine.journal.events import Decided, Noted
 from optimizer.engine.journal.home import Home
+from optimizer.engine.options import Options
+from optimizer.engine.runs import stored_tasks
+from optimizer.engine.runs.task_migration import migrate_tasks
+from optimizer.engine.verdict.rounds import recorded_splits
 from tests.formats.record import restore
 
 FIXTURES = sorted(Path(__file__).parent.glob("*.json"))
@@ -92,3 +96,12 @@ def test_a_read_only_journal_is_read_and_stays_as_it_is(file, tmp_path, monkeypa
     with opened(file) as journal, pytest.raises(Outage, match="readonly"):
         journal.append(Noted("This would be lost."))
     assert file.read_bytes() == before
+
+
+def test_a_run_without_a_copy_of_its_tasks_gains_them_as_it_read_them_and_their_groups(tmp_path):
+    restore(json.loads(Path(__file__).with_name("kinds-2.json").read_text()), tmp_path)
+    with Home(tmp_path / "home").open("labels") as journal:
+        migrate_tasks(journal, "tickets.csv", tmp_path / "shop/evals", Options())
+        tasks, splits = stored_tasks.load(journal.folder).tasks, recorded_splits(journal)
+    assert (tasks[0].input, tasks[0].metadata["topic"]) == ("Proszê o zwrot pieniêdzy: refund 0", "refund")
+    assert splits.leaders == {task.id: task.id for task in tasks}

@@ -130,6 +130,13 @@ class Journal:
                 listener(event)
         return stored
 
+    def amend(self, event: Event) -> None:
+        """Put an event in the place of the one with its key. Only a migration may."""
+        with self._explained(), self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            sql = "UPDATE events SET data = ? WHERE tag = ? AND key = ?"
+            db.execute(sql, (encode(self._pack(event)), event.tag, event.key))
+
     def get(self, kind: type[E], key: str = "") -> E | None:
         return self._one(kind, "AND key = ?", key)
 

@@ -1,17 +1,10 @@
 """What a run found, read from its journal: as data, and as a page."""
 
-from typing import TYPE_CHECKING
-
 from optimizer.engine.journal.events import Compared, Concluded
-from optimizer.engine.reports.summary import result
-
-if TYPE_CHECKING:
-    from optimizer.engine.journal.store import Journal
-
-__all__ = ["html", "result", "verdict"]
+from optimizer.engine.journal.store import Journal
 
 
-def html(journal: "Journal", patch_command: str = "") -> str:
+def html(journal: Journal, patch_command: str = "") -> str:
     """One self-contained page about an optimization, a comparison or an evaluation, finished or not.
 
     `patch_command` takes the place of `optimize apply`, for a reader who does not have the run.
@@ -21,7 +14,7 @@ def html(journal: "Journal", patch_command: str = "") -> str:
     return render(journal, patch_command)
 
 
-def verdict(journal: "Journal") -> str | None:
+def verdict(journal: Journal) -> str | None:
     """A finished run's verdict, for a list: it reads no rollout."""
     ending = journal.last(Concluded) or journal.last(Compared)
     return ending.result.verdict if ending else None

@@ -58,7 +58,7 @@ def resume(journal: Journal, changes: dict[str, Any], caller: Caller) -> Compari
         loading.check_unchanged(b, journal.folder / COPY)
     with ExitStack() as outer, _prepare(a, b, options, caller, journal) as (setup, other):
         splits, notices = _plan(setup, other)
-        splits = rounds.recorded_splits(journal, setup.loaded.tasks) or splits
+        splits = rounds.recorded_splits(journal) or splits
         _execute(setup, other, splits, notices, journal, caller, outer)
     return show(start.run_id, caller.home)
 

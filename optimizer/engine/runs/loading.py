@@ -21,6 +21,7 @@ from optimizer.engine.program.targets import Source, read_program
 from optimizer.engine.program.tasks import ReadTasks, digest, read_tasks, tasks_path
 from optimizer.engine.runner import Declared, Runner
 from optimizer.engine.runs import stored_tasks
+from optimizer.engine.runs.task_migration import migrate_tasks
 from optimizer.worker.messages import StandIn
 
 if TYPE_CHECKING:
@@ -168,11 +169,13 @@ def _origin(source: Source, declared: Declared, options: Options, given: Any) ->
 
 def _recorded(journal: Journal, origin: Any, folder: Path, options: Options) -> ReadTasks:
     """The tasks that the run began with, unless the user has changed them."""
+    if not (journal.folder / stored_tasks.FILE).exists():
+        migrate_tasks(journal, origin, folder, options)
     stored = stored_tasks.load(journal.folder)
     if stored and stored.came_from(tasks_path(origin, folder)):
         tasks = stored.tasks
     else:
-        tasks = read_tasks(origin, folder, options, as_first_released=stored is None).tasks
+        tasks = read_tasks(origin, folder, options).tasks
     start = started(journal)
     if digest(tasks) != start.tasks_digest:
         raise UsageError(

@@ -56,7 +56,7 @@ def resume(run_id: str, changes: dict[str, Any], caller: Caller) -> Result:
         check_optimizer(options.optimizer, source.targets)
         with execution.prepare(source, options, live.roles(source, options), caller, journal) as setup:
             cap = options.max_rollouts or before.max_rollouts
-            splits = rounds.recorded_splits(journal, setup.loaded.tasks)
+            splits = rounds.recorded_splits(journal)
             plan = Plan(splits, cap) if splits and cap else planning.make_plan(setup, cap, caller)
             _execute(setup, journal, replace(plan, splits=splits or plan.splits), caller, outer)
     return show(run_id, caller.home)

@@ -60,16 +60,8 @@ def sync(home: Home, run_id: str) -> None:
 
 
 def _start(home: Home, run_id: str, mode: str) -> "subprocess.Popen[bytes]":
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "optimizer.engine.tracking",
-        mode,
-        str(home.path),
-        run_id,
-        str(os.getpid()),
-    ]
+    module = [sys.executable, "-P", "-m", "optimizer.engine.tracking"]
+    command = [*module, mode, str(home.path), run_id, str(os.getpid())]
     with open(home.folder(run_id) / "mlflow.log", "wb") as log:
         # Its own process group, so that Ctrl-C leaves it to record the stop.
         return subprocess.Popen(

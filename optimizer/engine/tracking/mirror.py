@@ -169,8 +169,7 @@ class Mirror:
             run.attach(f"targets/{file}.txt", shown(event.values[target]))
         # The dashboard previews a .txt, and not a .diff.
         if event.id and (baseline := self.journal.get(events.Proposed, "0")):
-            for file in ("changes.txt", "changes.diff"):
-                run.attach(file, unified(baseline.values, event.values))
+            run.attach("changes.txt", unified(baseline.values, event.values))
         if any(event.parents[:1]) and (parent := self.journal.get(events.Proposed, str(event.parents[0]))):
             run.attach("changes-from-parent.txt", unified(parent.values, event.values))
 

@@ -24,7 +24,7 @@ def write(client: Any, experiment: str, parent: str, traces: Sequence[Trace]) ->
         batch = traces[first : first + BATCH]
         for trace in batch:
             tracing.start_trace(_info(trace, experiment, parent))
-        spans = [entities.Span.from_dict(span.to_dict()) for trace in batch for span in trace.spans()]
+        spans = [entities.Span.from_dict(span) for trace in batch for span in trace.spans()]
         tracing.log_spans(experiment, spans)
         if linked := [trace.id for trace in batch if trace.run != parent]:
             client.link_traces_to_run(linked, parent)
@@ -44,7 +44,7 @@ def _info(trace: Trace, experiment: str, parent: str) -> Any:
         trace_location=entities.TraceLocation.from_experiment_id(experiment),
         request_time=_ms(trace.started),
         execution_duration=_ms(trace.ended) - _ms(trace.started),
-        state=entities.TraceState(trace.state),
+        state=entities.TraceState("OK" if trace.error is None else "ERROR"),
         request_preview=as_text(trace.input, 1000),
         response_preview=as_text(trace.output, 1000),
         trace_metadata=metadata,

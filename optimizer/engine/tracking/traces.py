@@ -42,11 +42,11 @@ class Trace:
     name: str
     run: str
     input: Any
-    output: Any
-    error: str | None
+    output: Any = None
+    error: str | None = None
     started: float
     ended: float
-    steps: Sequence[Step]
+    steps: Sequence[Step] = ()
     usage: Usage
     tags: Mapping[str, str] = field(default_factory=dict)
     score: float | None = None
@@ -60,24 +60,20 @@ class Trace:
     def id(self) -> str:
         return f"tr-{self.digest()}"
 
-    @property
-    def state(self) -> str:
-        return "OK" if self.error is None else "ERROR"
-
-    def spans(self) -> list["Span"]:
+    def spans(self) -> list[dict[str, Any]]:
         """The root, then one for each step, under the nearest step whose path is a prefix of its own."""
         root = Step("step", self.name, self.input, self.output, self.error, "", self.started, self.ended)
-        spans = [Span(self.id, self.digest("root")[:16], None, "AGENT", root)]
+        root_id = self.digest("root")[:16]
+        spans = [_span(self.id, root_id, None, root)]
         ids = [self.digest(str(index))[:16] for index in range(len(self.steps))]
         holders = {step.path: id for step, id in zip(self.steps, ids, strict=True) if step.kind != "model"}
         for step, id in zip(_without_repeats(self.steps), ids, strict=True):
             above = step.path.rpartition("/")[0]
             while above and above not in holders:
                 above = above.rpartition("/")[0]
-            parent = holders[above] if above else spans[0].id
-            spans.append(Span(self.id, id, parent, _SPAN_TYPES[step.kind], step))
+            spans.append(_span(self.id, id, holders[above] if above else root_id, step))
         if rest := self._unlisted_calls():
-            spans.append(Span(self.id, self.digest("rest")[:16], spans[0].id, _SPAN_TYPES["model"], rest))
+            spans.append(_span(self.id, self.digest("rest")[:16], root_id, rest))
         return spans
 
     def _unlisted_calls(self) -> Step | None:
@@ -120,54 +116,42 @@ def _without_repeats(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
 
 
-@dataclass(frozen=True)
-class Span:
-    trace: str
-    id: str
-    parent: str | None
-    type: str
-    step: Step
-
-    @property
-    def state(self) -> str:
-        return "OK" if self.step.error is None else "ERROR"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The form that `mlflow.entities.Span.from_dict` reads."""
-        step = self.step
-        attributes = {
-            "mlflow.traceRequestId": self.trace,
-            "mlflow.spanType": self.type,
-            "mlflow.spanInputs": step.input,
-            "mlflow.spanOutputs": step.output,
-        }
-        ended = round(max(step.started, step.ended) * 1e6) * 1000
-        events = []
-        if step.error is not None:  # The dashboard shows a span's exception, and not its status's message.
-            told = {"exception.type": "Error", "exception.message": storable(step.error)}
-            events.append({"name": "exception", "time_unix_nano": ended, "attributes": told})
-        if step.kind == "model":
-            attributes |= {"mlflow.llm.model": step.name, "mlflow.message.format": "openai"}
-            if isinstance(step.output, dict) and "choices" not in step.output:
-                # The dashboard shows a conversation only for a whole completion.
-                attributes["mlflow.spanOutputs"] = {"choices": [{"index": 0, "message": step.output}]}
-            if step.usage:
-                attributes["mlflow.chat.tokenUsage"] = token_usage(step.usage)
-                if step.usage.cost is not None:
-                    attributes["mlflow.llm.cost"] = {"total_cost": step.usage.cost}
-        return {
-            "trace_id": _base64(self.trace.removeprefix("tr-")),
-            "span_id": _base64(self.id),
-            "parent_span_id": self.parent and _base64(self.parent),
-            "name": storable(step.name, 250),
-            "kind": "SPAN_KIND_INTERNAL",
-            "start_time_unix_nano": round(step.started * 1e6) * 1000,
-            "end_time_unix_nano": ended,
-            "events": events,
-            "status": {"code": f"STATUS_CODE_{self.state}", "message": storable(step.error or "")},
-            "attributes": {key: _json(value) for key, value in attributes.items()},
-            "links": [],
-        }
+def _span(trace: str, id: str, parent: str | None, step: Step) -> dict[str, Any]:
+    """The form that `mlflow.entities.Span.from_dict` reads."""
+    attributes = {
+        "mlflow.traceRequestId": trace,
+        "mlflow.spanType": _SPAN_TYPES[step.kind] if parent else "AGENT",
+        "mlflow.spanInputs": step.input,
+        "mlflow.spanOutputs": step.output,
+    }
+    ended = round(max(step.started, step.ended) * 1e6) * 1000
+    events = []
+    if step.error is not None:  # The dashboard shows a span's exception, and not its status's message.
+        told = {"exception.type": "Error", "exception.message": storable(step.error)}
+        events.append({"name": "exception", "time_unix_nano": ended, "attributes": told})
+    if step.kind == "model":
+        attributes |= {"mlflow.llm.model": step.name, "mlflow.message.format": "openai"}
+        if isinstance(step.output, dict) and "choices" not in step.output:
+            # The dashboard shows a conversation only for a whole completion.
+            attributes["mlflow.spanOutputs"] = {"choices": [{"index": 0, "message": step.output}]}
+        if step.usage:
+            attributes["mlflow.chat.tokenUsage"] = token_usage(step.usage)
+            if step.usage.cost is not None:
+                attributes["mlflow.llm.cost"] = {"total_cost": step.usage.cost}
+    status = "STATUS_CODE_OK" if step.error is None else "STATUS_CODE_ERROR"
+    return {
+        "trace_id": _base64(trace.removeprefix("tr-")),
+        "span_id": _base64(id),
+        "parent_span_id": parent and _base64(parent),
+        "name": storable(step.name, 250),
+        "kind": "SPAN_KIND_INTERNAL",
+        "start_time_unix_nano": round(step.started * 1e6) * 1000,
+        "end_time_unix_nano": ended,
+        "events": events,
+        "status": {"code": status, "message": storable(step.error or "")},
+        "attributes": {key: _json(value) for key, value in attributes.items()},
+        "links": [],
+    }
 
 
 def _base64(hex: str) -> str:

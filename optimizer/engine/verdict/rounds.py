@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Task
 from optimizer.engine.journal.events import Concluded, Decided, Result, RolledOut
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.program.tasks import identity
 from optimizer.engine.reports.summary import SPLITS
 from optimizer.engine.scoring.evaluator import Case
 from optimizer.engine.verdict.power import FEWEST_PAIRS
@@ -25,16 +23,9 @@ HEADROOM = 2
 """A longer test may take this many times the pairs that would probably settle it, and stops when it can."""
 
 
-def recorded_splits(journal: Journal, tasks: Sequence[Task]) -> Splits | None:
+def recorded_splits(journal: Journal) -> Splits | None:
     decided = journal.get(Decided, SPLITS)
-    if decided is None:
-        return None
-    if "leaders" in decided.value:
-        return Splits(**decided.value)
-    # The first release recorded no groups, and counted tasks with the same input once.
-    firsts: dict[str, str] = {}
-    leaders = {task.id: firsts.setdefault(identity(task), task.id) for task in tasks}
-    return Splits(**decided.value, leaders=leaders)
+    return Splits(**decided.value) if decided else None
 
 
 def record_splits(journal: Journal, splits: Splits) -> None:

@@ -81,7 +81,7 @@ def test_an_optimization_is_a_parent_run_with_a_child_for_each_candidate(home, t
     assert children[2].data.tags["parent_candidate"] == "0"
     assert children[2].data.metrics["test_score"] == 0.9
     assert artifact(children[2], "targets/system.txt") == long["system"]
-    assert "+Guess {question}." in artifact(children[1], "changes.diff")
+    assert "+Guess {question}." in artifact(children[1], "changes.txt")
     assert run_url(home, "first").endswith(f"/runs/{parent.info.run_id}")
     assert [each.name for each in tmp_path.iterdir()] == [".optimize"]
 

@@ -69,7 +69,7 @@ def test_a_resume_settles_an_unconfirmed_gain_on_tasks_not_yet_seen(tmp_path):
         first = simulate(world, given, journal=journal, max_rollouts=150)
         assert first.verdict == "unconfirmed" and first.more_pairs > first.gain.tasks
         reflections = len(world.prompts)
-        cap = rounds.cap_to_settle(first, rounds.recorded_splits(journal, given))
+        cap = rounds.cap_to_settle(first, rounds.recorded_splits(journal))
         second = simulate(world, given, journal=journal, max_rollouts=cap)
         tested = [one.task for one in journal.all(RolledOut) if one.phase == "test" and not one.candidate]
     assert (second.verdict, second.challenger.candidate) == ("improved", first.challenger.candidate)

@@ -18,7 +18,7 @@ from optimizer.engine.program.tasks.folders import read_folders
 from optimizer.engine.program.tasks.frames import read_items, read_parquet
 from optimizer.engine.program.tasks.records import read_json
 from optimizer.engine.program.tasks.shapes import Shape
-from optimizer.engine.program.tasks.text import Decoder, WesternDecoder, check_size
+from optimizer.engine.program.tasks.text import Decoder, check_size
 from optimizer.engine.program.tasks.workbooks import read_workbook
 
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -42,14 +42,15 @@ def tasks_path(origin: object, folder: Path) -> Path | None:
     return folder / Path(origin).expanduser()
 
 
-def read_tasks(origin: Any, folder: Path, options: Options, *, as_first_released: bool = False) -> ReadTasks:
+def read_tasks(
+    origin: Any, folder: Path, options: Options, *, guess: bool = True, decoding: type[Decoder] = Decoder
+) -> ReadTasks:
     """`origin` is a path, `mlflow:EXPERIMENT`, a list of Tasks or dicts, or a data frame.
 
-    Relative paths start from `folder`. `as_first_released` guesses neither columns nor encodings, so that a
-    run which kept only the digest of its tasks finds them again.
+    Relative paths start from `folder`. Without `guess`, columns are taken as they are named.
     """
-    columns = Columns(options, guess=not as_first_released)
-    decoder = (WesternDecoder if as_first_released else Decoder)(options.encoding)
+    columns = Columns(options, guess=guess)
+    decoder = decoding(options.encoding)
     notices: list[str] = []
     if path := tasks_path(origin, folder):
         source = path.name
@@ -65,7 +66,7 @@ def read_tasks(origin: Any, folder: Path, options: Options, *, as_first_released
         raise UsageError(f"{path or source} holds no tasks. Add at least one.")
     if options.group_column and not any(task.group for task in tasks):
         raise UsageError(f'{source}: no task has a "{options.group_column}". Check --group-column.')
-    if columns.shape and not as_first_released:
+    if columns.shape and guess:
         tasks = without_answers(tasks, notices)
     notices = [*decoder.notices, *shape_notices(source, columns, tasks), *notices]
     shape = columns.shape

@@ -64,11 +64,3 @@ class Decoder:
         if not self._encoding and codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
             self._guessed.setdefault(encoding, path)
         return text
-
-
-class WesternDecoder(Decoder):
-    """Takes all that is not Unicode for Windows-1252, as the runs that kept no copy of their tasks did."""
-
-    def guess(self, data: bytes) -> str:
-        encoding = super().guess(data)
-        return encoding if encoding.lower().startswith("utf") else "cp1252"

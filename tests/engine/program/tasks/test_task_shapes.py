@@ -29,7 +29,7 @@ def assistant(text, **more):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(rows, suffix=".jsonl", as_first_released=False, **options):
+    def read(rows, suffix=".jsonl", guess=True, **options):
         path = tmp_path / f"t{suffix}"
         if isinstance(rows, bytes):
             path.write_bytes(rows)
@@ -38,7 +38,7 @@ def read(tmp_path):
         else:
             write = {".csv": "to_csv", ".xlsx": "to_excel", ".parquet": "to_parquet"}[suffix]
             getattr(pandas.DataFrame(rows), write)(path, index=False)
-        return read_tasks(path.name, tmp_path, Options(**options), as_first_released=as_first_released)
+        return read_tasks(path.name, tmp_path, Options(**options), guess=guess)
 
     return read
 
@@ -243,10 +243,8 @@ def test_the_whole_file_decides_its_encoding_and_the_flag_overrides_it(read):
 
 def test_an_old_run_finds_its_tasks_as_they_were_read_then(read):
     rows = [{"instruction": "a", "input": "", "output": "b"}]
-    (task,) = read(rows, as_first_released=True).tasks
+    (task,) = read(rows, guess=False).tasks
     assert task == Task("", id="task-1", metadata={"instruction": "a", "output": "b"})
-    polish = "input\nProszę o zwrot pieniędzy\n".encode("cp1250")
-    assert pairs(read(polish, ".csv", as_first_released=True)) == [("Proszê o zwrot pieniêdzy", None)]
 
 
 def test_lists_and_data_frames(tmp_path):
