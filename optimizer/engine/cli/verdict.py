@@ -173,7 +173,7 @@ def _after_search(result: Result) -> Iterator[Step]:
 
 def _more_budget(result: Result) -> Iterator[Step]:
     with Home().open(result.run_id) as journal:
-        plan, splits = journal.last(Planned), rounds.recorded_splits(journal, ())
+        plan, splits = journal.last(Planned), rounds.recorded_splits(journal)
         can_settle = splits and rounds.to_settle(journal, splits)
     # From the cap, not from what was used: a run with no final test leaves much of its cap unspent.
     cap = plan.max_rollouts if plan else result.usage.rollouts
