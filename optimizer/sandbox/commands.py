@@ -75,12 +75,14 @@ def without(places: dict[str, str], text: str) -> str:
     return re.sub(r" at 0x[0-9a-f]{6,}", "", text)
 
 
-def move_in(folder: str, home: str) -> None:
-    """In a new child: work in `folder`, and keep temporary files in `home`."""
-    os.environ.update(HOME=home, TMPDIR=home, PYTHONDONTWRITEBYTECODE="1")
+def move_in(folder: str, home: str | None = None) -> None:
+    """In a new child: work in `folder`, and keep temporary files in `home`, or else where TMPDIR now says."""
+    if home:
+        os.environ.update(HOME=home, TMPDIR=home)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     sys.dont_write_bytecode = True
     if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["tempdir"] = home
+        vars(tempfile)["tempdir"] = os.environ.get("TMPDIR")
     os.chdir(folder)
 
 

@@ -33,8 +33,12 @@ def copy_file(source: str, target: str) -> None:
 
 
 def remove(path: str) -> None:
+    """A folder, a file or a link, if it is there."""
     try:
-        shutil.rmtree(path)
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
     except (OSError, RecursionError):
         if os.path.lexists(path):
             import subprocess

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import islice
@@ -29,6 +29,8 @@ class Declared:
     """Tasks, or rows that have yet to be read as tasks."""
     tasks_path: str | None = None
     has_metric: bool = False
+    opened: Sequence[str] = ()
+    """The files that its own code read, from the project's root."""
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Declared":

@@ -181,7 +181,8 @@ class Mends:
             "folders", os.path.relpath(folder, layout.folder) if inside(folder, [layout.root]) else folder
         )
         if self.given.project and inside(folder, [layout.root]):
-            return Mend(f"The project's copy lacks what ignore files exclude. To have it, add {declaration}.")
+            lacked = "credentials, answers and what ignore files exclude"
+            return Mend(f"The project's copy lacks {lacked}. To have it, add {declaration}.")
         return _allow(declaration)
 
 

@@ -6,7 +6,7 @@ page that the fork server holds makes a fork dearer. The engine's side trusts no
 
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
@@ -22,7 +22,7 @@ StandIn = Literal["judge", "exact"]
 
 @dataclass(frozen=True)
 class Setting:
-    """A rollout's surroundings."""
+    """Where a program works, and its variables. Outside a sandbox they are all that it has."""
 
     dir: str
     """The task's folder."""
@@ -59,6 +59,8 @@ class Run:
     goal: str
     stand_in: StandIn | None
     has_files: bool
+    answer_files: Sequence[str]
+    """Those of the project's copy that `main` must not find."""
 
 
 @dataclass(frozen=True)

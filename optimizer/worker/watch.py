@@ -10,6 +10,7 @@ import os
 import pathlib
 import sys
 from collections.abc import Callable, Mapping
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -143,6 +144,20 @@ class Watch:
             return
         if original and not os.path.lexists(path) and _is_the_programs_wish(os.path.basename(original)):
             self.misses.setdefault(path, original)
+
+
+def files_opened_by(module: str) -> set[str]:
+    """Fills, from now on, with what this file's own code opens, by itself or through a library."""
+    opened: set[str] = set()
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _is_path(arguments[0]):
+            files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
+            if next((name for name in files if is_users(name) or "importlib" in name), None) == module:
+                opened.add(os.path.realpath(os.fsdecode(arguments[0])))
+
+    sys.addaudithook(audit)
+    return opened
 
 
 def _is_path(value: Any) -> bool:

@@ -50,7 +50,7 @@ def pack(
     def task_name(path: Path) -> str:
         return (OUTSIDE_TASKS / path.relative_to(above_tasks)).as_posix() if outside else name(path)
 
-    project = {file for side in sources for file in _project(side, outside | {home.path})}
+    project = {file for side in sources for file in _project(side, outside | {home.path}, notify)}
     files = {name(file): file for file in _sendable(needed, project, root, home, notify)}
     files |= {task_name(file): file for file in _sendable(outside, (), above_tasks, home, notify)}
     chosen = _job_options(options)
@@ -117,10 +117,14 @@ def _check_root(source: Source, root: Path) -> None:
         )
 
 
-def _project(source: Source, left_out: Collection[Path]) -> Iterator[Path]:
+def _project(source: Source, left_out: Collection[Path], notify: Callable[[str], None]) -> Iterator[Path]:
     """The data of the program's packages, and with `Access(project=True)` all that a rollout's copy has."""
-    selection = Selection(source, (), lambda path: Path(path) in left_out, shipped=False)
-    return filter(Path.is_file, map(Path, selection.paths()))
+    declared = [os.path.realpath(path) for path in _declared_folders(source)]
+    selection = Selection(source, declared, lambda path: Path(path) in left_out, shipped=False)
+    paths = selection.paths()
+    for notice in selection.notices:
+        notify(notice)
+    return filter(Path.is_file, map(Path, paths))
 
 
 def _sendable(

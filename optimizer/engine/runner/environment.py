@@ -4,7 +4,9 @@ import os
 from urllib.parse import quote, urlsplit
 
 from optimizer.core.values import Access, Credentials
+from optimizer.engine.program.targets import Source
 from optimizer.engine.runner.env_file import FileVariables, provider_variable
+from optimizer.sandbox import policy
 from optimizer.sandbox.network import certificates
 
 OFFLINE = {
@@ -29,9 +31,10 @@ def declared(access: Access) -> dict[str, str]:
 
 
 def variables(
-    access: Access, from_file: FileVariables, models: Credentials, proxy: Credentials | None
+    source: Source, from_file: FileVariables, models: Credentials, proxy: Credentials | None
 ) -> dict[str, str]:
     """Every model call goes through the gateway, an SDK's too. There is no `proxy` outside a sandbox."""
+    access = source.access
     own = declared(access)
     gateway = _gateway(models, own)
     given = _settings(from_file, gateway, models.token) | own
@@ -42,6 +45,9 @@ def variables(
     inherited.pop("OPTIMIZE_WORKING_COPY", None)
     if "ANTHROPIC_API_KEY" in gateway:
         inherited.pop("ANTHROPIC_AUTH_TOKEN", None)
+    if source.python.runtime:
+        inherited["PATH"] = policy.environment("", source.python.executable)["PATH"]
+    inherited["PYTHONHASHSEED"] = "0"  # A resume must walk a set in the same order.
     return _DEFAULTS | inherited | OFFLINE | given | gateway
 
 

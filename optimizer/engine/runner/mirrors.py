@@ -87,13 +87,6 @@ def holds(mirror: str, path: str) -> bool:
     return os.path.realpath(folder) == folder
 
 
-def remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        folders.remove(path)
-    else:
-        Path(path).unlink(missing_ok=True)
-
-
 def remove_module(path: Path) -> None:
     path.unlink()
     cache = path.parent / "__pycache__"

@@ -1,4 +1,4 @@
-"""The engine's side of one sandboxed process: keep its time, and answer what it asks."""
+"""The engine's side of a program's process: keep its time, and answer what it asks."""
 
 import socket
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from signal import Signals
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from optimizer.core.errors import LostRollout
 from optimizer.sandbox.commands import without
@@ -33,7 +33,7 @@ class NoReport(Exception):
 
 
 @dataclass(frozen=True)
-class RolloutProcess:
+class ProgramProcess:
     child: Child
     entry: str
     folder: str
@@ -59,24 +59,29 @@ class RolloutProcess:
     def send(self, message: object) -> None:
         self.child.send(pack(message))
 
+    def receive(self, what: str, seconds: float, *kinds: type[Any]) -> Any:
+        """Its next message, if that comes in time and is one of `kinds`. A request is served instead."""
+        try:
+            packed = self.child.receive(seconds)
+            if packed is None:
+                raise self._death(what)
+            message = unpack(packed, *kinds, Borrow, Noticed, Recall, Remember, Stuck)
+        except TimeoutError:
+            return None
+        except ValueError as error:
+            cause = str(error).partition("\n")[0]
+            raise NoReport(f"{self.entry}: {what} gave a report that cannot be read ({cause}).") from None
+        if isinstance(message, kinds):
+            return message
+        self._serve(message)
+        return None
+
     def wait(self, what: str, timeout: float, report: type[T]) -> T | Failed:
         """The report that `what` ends with. Time spent waiting for a model is not counted."""
-        kinds: tuple[Any, ...] = (report, Failed, Borrow, Noticed, Recall, Remember, Stuck)
         deadline = time.monotonic() + timeout - self.waiting()
         while (left := deadline + self.waiting() - time.monotonic()) > 0:
-            try:
-                packed = self.child.receive(max(left, 0.05))
-                if packed is None:
-                    raise self._death(what)
-                message = unpack(packed, *kinds)
-            except TimeoutError:
-                continue
-            except ValueError as error:
-                cause = str(error).partition("\n")[0]
-                raise NoReport(f"{self.entry}: {what} gave a report that cannot be read ({cause}).") from None
-            if isinstance(message, (report, Failed)):
-                return message
-            self._serve(message)
+            if message := self.receive(what, max(left, 0.05), report, Failed):
+                return cast("T | Failed", message)
         place = self._whereabouts() or f"{self.entry}: "
         feedback = f"{place}{what} timed out after {timeout:g} s, waits for the model aside."
         return Failed("metric" if what == "metric" else "program", feedback, timed_out=True)

@@ -9,7 +9,9 @@ from pathlib import Path
 from optimizer.core.errors import UsageError
 from optimizer.core.ignored import Ignored
 from optimizer.engine.program.targets import Source
+from optimizer.engine.runner.credentials import is_credential
 from optimizer.sandbox.policy import inside, is_private
+from optimizer.sandbox.pytest.testrun import named
 
 MOST_FILES = 10_000
 MOST_BYTES = 200 << 20
@@ -31,7 +33,8 @@ class Selection:
         self._source, self._withheld = source, withheld
         self._root = os.path.realpath(source.root)
         self._packages = [os.path.join(self._root, package) for package in source.packages]
-        self._declared = declared if source.access.project else ()
+        self._declared = declared
+        self._credentials: set[str] = set()
         is_upload = bool(os.environ.get("OPTIMIZE_WITHIN"))
         self._ignored = None if shipped or is_upload else Ignored(Path(self._root))
 
@@ -49,6 +52,16 @@ class Selection:
             if sizes.total() > MOST_BYTES:
                 return self._too_large(f"{MOST_BYTES >> 20} MB", sizes)
         return found
+
+    @property
+    def notices(self) -> list[str]:
+        if not self._credentials:
+            return []
+        names = sorted(os.path.relpath(path, self._source.folder) for path in self._credentials)
+        return [
+            f"These look like credentials, so the program runs without them: {named(names)}. "
+            f'If it needs one, declare it: Access(folders=["{names[0]}"]).'
+        ]
 
     def _too_large(self, limit: str, shares: Counter[str]) -> list[str]:
         if not self._source.access.project:  # Its packages' data can still be declared.
@@ -75,6 +88,9 @@ class Selection:
             is_data = not self._is_code(entry, is_folder)
             if is_data and (self._is_ignored(entry.path) or (modules_only and not is_folder)):
                 continue
+            if is_data and not self._is_declared(entry.path) and is_credential(entry.path):
+                self._credentials.add(entry.path)
+                continue
             yield entry
             if is_folder:
                 yield from self._walk(entry.path, modules_only)
@@ -88,10 +104,13 @@ class Selection:
     def _is_ignored(self, path: str) -> bool:
         if path.endswith(_WRITE_AHEAD_LOG):
             path = path.removesuffix(_WRITE_AHEAD_LOG)
-        leads_to_declared = any(inside(declared, [path]) for declared in self._declared)
-        if self._ignored is None or leads_to_declared or inside(path, self._declared):
+        if self._ignored is None or (self._source.access.project and self._is_declared(path)):
             return False
         return self._ignored(Path(path))
+
+    def _is_declared(self, path: str) -> bool:
+        """Whether it lies in what is declared, or on the way there."""
+        return inside(path, self._declared) or any(inside(declared, [path]) for declared in self._declared)
 
 
 def is_dotenv(name: str) -> bool:

@@ -47,7 +47,7 @@ class Stage:
                 raise UsageError(
                     f'{source.entry}: Access(folders=...) names "{name}", but there is no {path}.'
                 )
-        self._declared = [os.path.realpath(path) for path in self._named]
+        self.declared = [os.path.realpath(path) for path in self._named]
         self._own = {f"{self.root}/{name}" for name in source.files}
         self._above_own = {str(folder) for path in self._own for folder in Path(path).parents}
         self._targets = {
@@ -59,6 +59,7 @@ class Stage:
         """What the project's copy lacks, though a task or a declared folder may still show it."""
         self.pruned: list[str] = []
         """What was staged before it was known to belong to the tasks."""
+        self.notices: list[str] = []
         self._withheld: list[str] = []
         self._rights: tuple[tuple[str, ...], tuple[str, ...]] | None = None
         self._mirrors: set[str] = set()
@@ -115,7 +116,7 @@ class Stage:
         if path in self._own or not (mirrors.holds(mirror, path) and os.path.lexists(mirror + path)):
             return
         if path not in self._above_own:
-            mirrors.remove(mirror + path)
+            folders.remove(mirror + path)
             self.pruned.append(path)
             return
         for name in os.listdir(mirror + path):
@@ -134,7 +135,7 @@ class Stage:
         redirects = {path: f"{mirror}{self.root}/{name}" for path, name in self._targets.items()}
         return Surroundings(
             project=access.project,
-            folders=self._declared,
+            folders=self.declared,
             withheld=self._withheld,
             env=list(access.env),
             env_file=access.env_file,
@@ -159,17 +160,17 @@ class Stage:
         walls = [secret for secret in self.secret if not inside(self.root, [secret])]
         return [
             path
-            for path in self._declared
+            for path in self.declared
             if not inside(path, walls if inside(path, [self.root]) else self.secret)
             and not is_private(os.path.basename(path))
         ]
 
     def toolchains(self) -> tuple[str, ...]:
         """Model-written code may read a declared folder only if it holds programs on PATH."""
-        if not self._declared:
+        if not self.declared:
             return ()
         path = [os.path.realpath(folder) for folder in os.get_exec_path()]
-        holders = [folder for folder in self._declared if any(inside(entry, [folder]) for entry in path)]
+        holders = [folder for folder in self.declared if any(inside(entry, [folder]) for entry in path)]
         return tuple(
             part for part in self.rights()[0] if inside(part, holders) and not inside(self.root, [part])
         )
@@ -181,7 +182,7 @@ class Stage:
         with self._lock:
             if mirror not in self._mirrors:
                 folders.remove(mirror)
-                mirrors.clone(self._baseline(home), mirror, os.link)
+                mirrors.clone(self.baseline(home), mirror, os.link)
                 mirrors.write(patch, mirror + self.root)
                 mirrors.compile(patch, mirror + self.root, self._source.python)
                 self._link_declared(mirror)
@@ -190,12 +191,11 @@ class Stage:
                 self._mirrors.add(mirror)
         return mirror
 
-    def project(self, home: str, patch: Patch, mirror: str, whole: bool = False) -> None:
-        """Make `mirror` a writable copy of the project, which has the program's own file only if `whole`."""
-        mirrors.clone(self._baseline(home), mirror, folders.copy_file)
+    def project(self, home: str, patch: Patch, mirror: str) -> None:
+        """Make `mirror` a writable copy of the project, without the program's own file."""
+        mirrors.clone(self.baseline(home), mirror, folders.copy_file)
         mirrors.write(patch, mirror + self.root)
-        if not whole:
-            mirrors.remove_module(Path(mirror + self.root, self._source.entry))
+        mirrors.remove_module(Path(mirror + self.root, self._source.entry))
         self._link_declared(mirror)
 
     def refresh(self, patch: Patch, mirror: str) -> None:
@@ -226,7 +226,7 @@ class Stage:
             else:
                 os.makedirs(mirror + path, exist_ok=True)
 
-    def _baseline(self, home: str) -> str:
+    def baseline(self, home: str) -> str:
         """The project as it was when it was first needed. Later edits do not reach a run."""
         mirror = f"{os.path.realpath(home)}/baseline"
         with self._lock:
@@ -238,8 +238,9 @@ class Stage:
         return mirror
 
     def _lay_out(self, mirror: str) -> None:
-        selection = Selection(self._source, self._declared, self._left_out.__contains__, self._shipped)
+        selection = Selection(self._source, self.declared, self._left_out.__contains__, self._shipped)
         paths = selection.paths()
+        self.notices = selection.notices
         mirrors.write(self._source.files, mirror + self.root)
         mirrors.fill(mirror, self.root, paths)
 

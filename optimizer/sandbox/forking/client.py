@@ -33,6 +33,8 @@ class Child:
 
     def __init__(self, leash: socket.socket, channel: socket.socket, output: int, stop: int | None) -> None:
         self.channel = channel
+        self.largest = wire.LARGEST
+        """The most bytes that one of its messages may have."""
         self.status: int | None = None
         self.reason: str | None = None
         """Why the server ended it: "asked", "memory", or "unconfined" if its sandbox did not start."""
@@ -71,7 +73,7 @@ class Child:
     def receive(self, seconds: float) -> dict[str, Any] | None:
         """The next message, or None once the child has ended. Raises TimeoutError or ValueError."""
         deadline = time.monotonic() + seconds
-        while (message := wire.take(self._inbox)) is None and self.status is None:
+        while (message := wire.take(self._inbox, self.largest)) is None and self.status is None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             ready = dict(self._poll.poll(min(left, 3600) * 1000))
@@ -219,20 +221,27 @@ class ForkServer(Spawner):
         sandbox: bool = True,
         secret: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        console: int | None = None,
     ) -> None:
         """`jobs` names the "module:function" that each kind of child runs; those in `load` are imported at
-        once, after the calls in `warm`. `modules` are packages that children may read wherever they lie."""
+        once, after the calls in `warm`. `modules` are packages that children may read wherever they lie.
+
+        With a `console`, the descriptor to print to, its children share our terminal and variables.
+        """
         import subprocess
 
         self.home = folders.make()
+        attached = console is not None
         runtime = linked(python.runtime, f"{self.home}/runtime")
         lent = linked(python.lent, f"{self.home}/lent")
         path = [*runtime, *python.path, *lent]
         shown = [*runtime, *lent, *python.runtime.values(), *python.lent.values()]
         settings = {"jobs": jobs, "load": load, "warm": warm, "modules": modules, "shown": shown}
         with open(f"{self.home}/settings.json", "w") as file:
-            json.dump(settings | {"sandbox": sandbox, "secret": secret}, file)
-        variables = environment(self.home, python.executable) | dict(env or {})
+            json.dump(settings | {"sandbox": sandbox, "secret": secret, "attached": attached}, file)
+        variables = (
+            {**os.environ, "PYTHONHASHSEED": "0"} if attached else environment(self.home, python.executable)
+        )
         self.runtime = runtime
         """The import root that shows our runtime, if its Python lacks it."""
         control, far = socket.socketpair()
@@ -240,13 +249,13 @@ class ForkServer(Spawner):
         with far, open(f"{self.home}/log", "wb") as log:
             self.process = subprocess.Popen(
                 [python.executable, "-u", "-c", _START, self.home, str(far.fileno()), *path],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdin=None if attached else subprocess.DEVNULL,
+                stdout=console if attached else log,
+                stderr=None if attached else log,
                 cwd=self.home,
-                env=variables,
+                env=variables | dict(env or {}),
                 pass_fds=[far.fileno()],
-                start_new_session=True,
+                start_new_session=not attached,
             )
         self._log = open(f"{self.home}/log", errors="replace")  # noqa: SIM115
         self._hello: dict[str, Any] | None = None

@@ -67,7 +67,11 @@ def _policy(fields: list[Any]) -> Policy:
 
 
 class Server:
-    def __init__(self, control: socket.socket, jail: Jail | None, jobs: dict[str, str]) -> None:
+    def __init__(
+        self, control: socket.socket, jail: Jail | None, jobs: dict[str, str], attached: bool
+    ) -> None:
+        """An `attached` child keeps the user's terminal, and what it leaves running when it ends lives on."""
+        self._attached = attached
         self._control, self._jail, self._jobs = control, jail, jobs
         self._loaded: dict[str, Callable[[socket.socket], None]] = {}
         self._poll = select.poll()
@@ -172,9 +176,10 @@ class Server:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            lead_own_tree()
+            if not self._attached:
+                os.dup2(output, 1)
+                os.dup2(output, 2)
+                lead_own_tree()
             listener = self._jail.enter(layers) if self._jail else None
             socket.send_fds(parent, [b"y"], [] if listener is None else [listener])
             os.dup2(channel, 3, inheritable=False)
@@ -220,7 +225,8 @@ class Server:
                 return
         self._forget(tree.leash.fileno())
         tree.reason = tree.reason or "asked"
-        processes.kill(tree.pid)
+        for pid in processes.tree(tree.pid) if self._attached else [tree.pid]:
+            processes.kill(pid)
 
     def _measure(self) -> None:
         for tree in self._trees.values():
@@ -271,9 +277,13 @@ def main(home: str, fd: int) -> None:
             wire.send(control, {"error": str(error)})
             return
         wire.send(control, {"enforced": jail.enforced if jail else ()})
-        if LINUX:
+        if settings["attached"]:
+            signal.signal(
+                signal.SIGINT, lambda *_: None
+            )  # Ctrl-C reaches the caller too, which ends the child.
+        elif LINUX:
             adopt_orphans()
-        server = Server(control, jail, settings["jobs"])
+        server = Server(control, jail, settings["jobs"], settings["attached"])
         for function, *arguments in settings["warm"]:
             _function(function)(*arguments)
         for job in settings["load"]:

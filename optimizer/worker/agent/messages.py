@@ -7,29 +7,16 @@ from optimizer.core.values import Step
 
 
 @dataclass(frozen=True)
-class Confinement:
-    """The sandbox of an agent that the job service runs. `url` and `token` are its credentials."""
-
-    read: list[str]
-    write: list[str]
-    url: str
-    token: str
-    hosts: list[str]
-
-
-@dataclass(frozen=True)
 class Execute:
-    dir: str
-    """The task's folder, unless it has no files and the program works in a copy of its project."""
+    """Run `main` once, under a replay of the `saved` calls."""
+
+    import_in: str
+    """The working folder while the program is imported."""
     in_place: bool
-    """Whether that is the user's own folder."""
+    """Whether the task's folder is the user's own."""
     patch: dict[str, str]
     """For a program that runs where it lies: the files to read otherwise, as Latin-1, by their real paths."""
     dspy: bool
-    seed: int
-    sandboxed: bool
-    """Whether a `Confinement` follows."""
-    no_sandbox: bool
     task: dict[str, Any] | None
     """The task, once an earlier process has been given one."""
     has_tasks: bool
@@ -55,6 +42,13 @@ class Chosen:
 
     task: dict[str, Any]
     prune: list[str]
+
+
+@dataclass(frozen=True)
+class SavedInput:
+    """Asks for a saved call's input. Each request to a model repeats the last, so they come one at a time."""
+
+    path: str
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,6 @@ class Saved:
 
     kind: str
     name: str
-    input: Any
     place: str
     end: Mapping[str, Any] | None = None
     pending: bool = False
@@ -55,6 +54,7 @@ class Replay(Recorder):
         saved: Mapping[str, Saved],
         ended_branches: set[str],
         answers: Mapping[str, Answer],
+        saved_input: Callable[[str], Any],
         send: Callable[..., None],
         ask: Callable[[Request], Answer | None] | None = None,
     ) -> None:
@@ -63,7 +63,7 @@ class Replay(Recorder):
         self.paused = False
         self.finished = {path for path, each in saved.items() if each.end is not None}
         self._saved, self._ended, self._answers = saved, ended_branches, answers
-        self._send, self._ask = send, ask
+        self._saved_input, self._send, self._ask = saved_input, send, ask
         skipped = self.finished | {path for path, each in saved.items() if each.pending}
         self._ahead = {path for path in saved if path[0] != "x" and skipped.isdisjoint(_above(path))}
         """The saved calls that the replay has still to meet. Those of raw threads may never come."""
@@ -85,7 +85,7 @@ class Replay(Recorder):
         if saved is None:
             self._catch_up()
             self._check_new(call)
-        elif difference := _difference(saved, call):
+        elif difference := _difference(saved, call, self._saved_input):
             raise self._diverge(f"{frame.place}: {difference}")
         with self._lock:
             if self.diverged:
@@ -286,15 +286,17 @@ def _where(saved: Saved) -> str:
     return f"where the run paused ({os.path.basename(saved.place)})"
 
 
-def _difference(saved: Saved, call: Call) -> str | None:
+def _difference(saved: Saved, call: Call, saved_input: Callable[[str], Any]) -> str | None:
     if (saved.kind, saved.name) != (call.kind, call.name):
         if saved.kind == call.kind == "model":
             return f"the code now calls the model {call.name}, where the saved run called {saved.name}."
         return f"the code now calls {_label(call)}, where the saved run called {_label(saved)}."
-    now = _without_new_nulls(json.loads(json.dumps(call.input)), saved.input)
-    if saved.reworded or now == saved.input:
+    if saved.reworded or (was := saved_input(call.frame.path)) == call.input:
         return None
-    where, was, now = _first_change("input", saved.input, now)
+    now = _without_new_nulls(json.loads(json.dumps(call.input)), was)
+    if now == was:
+        return None
+    where, was, now = _first_change("input", was, now)
     return f"{_label(call)} now gets {where} = {now}, where the saved run had {was}."
 
 

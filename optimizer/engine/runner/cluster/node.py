@@ -19,7 +19,7 @@ from optimizer.engine.program.targets import Source
 from optimizer.engine.runner import Runner
 from optimizer.engine.runner.cluster.archives import extract
 from optimizer.engine.runner.cluster.tunnel import Frame, Tunnel
-from optimizer.engine.runner.runner import Shipped
+from optimizer.engine.runner.launcher import Shipped
 from optimizer.sandbox import folders
 from optimizer.sandbox.python import Python
 from optimizer.worker.messages import StandIn

@@ -123,7 +123,6 @@ class RayRunner:
         *,
         seed: int,
         goal: str,
-        judge: bool = False,
         stand_in: StandIn | None = None,
         waiting: Callable[[], float] | None = None,
         finish: Callable[[], dict[str, Any]] | None = None,
@@ -137,7 +136,7 @@ class RayRunner:
         link = self._choose(key := (task.id, seed))
         try:
             return link.run(
-                Order(patch, task, archives, credentials, seed, goal, "judge" if judge else stand_in),
+                Order(patch, task, archives, credentials, seed, goal, stand_in),
                 waiting or (lambda: 0.0),
             )
         except LostRollout:

@@ -2,17 +2,18 @@
 
 import json
 import os
+import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import BudgetSpent, Stopped
-from optimizer.core.values import Credentials, Step, Task, Usage
+from optimizer.core.values import Step, Task, Usage
 from optimizer.engine.gateway import Gateway, Meter, Session, cost_caveat
 from optimizer.engine.gateway.session import GAVE_UP
 from optimizer.engine.journal.agent_events import (
@@ -30,22 +31,25 @@ from optimizer.engine.models import Models
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import tasks_path
-from optimizer.engine.runner import Declared, env_file
+from optimizer.engine.runner import Declared
+from optimizer.engine.runner.launcher import Launcher, Place
+from optimizer.engine.runner.process import NoReport, ProgramProcess
 from optimizer.engine.runner.stage import Stage
 from optimizer.engine.runs.agent import launch as launching
 from optimizer.engine.runs.agent.launch import Launch
-from optimizer.engine.runs.agent.process import AgentProcess, Died
-from optimizer.engine.runs.agent.wording import harness_digest
 from optimizer.engine.runs.loading import named_models
 from optimizer.harness.calls.plain import plain
 from optimizer.harness.calls.recorder import Answer
 from optimizer.sandbox import folders
 from optimizer.worker import traffic
-from optimizer.worker.agent.messages import ChooseTask, Chosen, Confinement, Execute, Observed, Over, Record
+from optimizer.worker.agent.messages import ChooseTask, Chosen, Execute, Observed, Over, Record, SavedInput
 from optimizer.worker.loader import Layout
-from optimizer.worker.messages import Noticed, Surroundings, Value, unpack
+from optimizer.worker.messages import Value
 
+WORDING_REVISION = "4"
+"""Raised when the harness puts a call's request in other words, so that a paused agent still resumes."""
 _EXIT_SECONDS = 10
+_LARGEST_MESSAGE = 256 << 20
 
 
 @dataclass
@@ -64,33 +68,51 @@ class Attempt:
     quiet_stdout: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     _seen: set[int] = field(default_factory=set)
-    _mirror: str = ""
-    """Where a sandboxed program's copy, or the project's, lies. Messages name the original instead."""
     _served: dict[str, str] = field(default_factory=dict)
 
     @property
     def work(self) -> Path:
-        return Path(self.launch.dir or self.journal.folder / "work")
+        return Path(self.launch.dir or self.journal.folder / "work").resolve()
 
     @cached_property
+    def _launcher(self) -> Launcher:
+        stdout = 2 if self.quiet_stdout else 1
+        return Launcher(
+            self.source,
+            sandbox=not self.options.no_sandbox,
+            secret=[self.journal.folder.parent.parent],
+            console=None if self.launch.sandboxed else stdout,
+            preload=False,
+        )
+
+    @property
     def _stage(self) -> Stage:
-        stage = Stage(self.source, sandbox=True)
-        stage.hide([self.journal.folder.parent.parent])
-        stage.hide_tasks(self.tasks or (), tasks_path(self.options.tasks, Path()))
-        return stage
+        return self._launcher.stage
 
     def run(self) -> Over:
         """Raises Stopped, BudgetSpent, Outage or UsageError when the engine had to end the program."""
         before = last.usage if (last := self.journal.last(Consumed)) else Usage()
         self.work.mkdir(exist_ok=True)
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
         with (
+            closing(self._launcher) as launcher,
             self._gateway(before) as gateway,
             gateway.session(self.options.seed) as session,
-            folders.scratch() as scratch,
+            folders.scratch(launcher.server().home) as scratch,
         ):
+            self._stage.hide_tasks(self.tasks or (), tasks_path(self.options.tasks, Path()))
+            place = self._lay_out(scratch)
+            for notice in (*launcher.notices, *self._stage.notices):
+                self.notify(notice)
             try:
-                with self._start(self._lay_out(scratch), session.credentials) as process:
-                    return self._serve(process, session, before)
+                with launcher.start(
+                    place, self._order(place), session.credentials, self.options.seed
+                ) as process:
+                    try:
+                        return self._serve(process, session, before)
+                    finally:
+                        self._pass_on(process)
             finally:
                 gateway.cancel()
                 self._account(session, before)
@@ -111,73 +133,53 @@ class Attempt:
             named=named_models(self.source),
         )
 
+    @cached_property
+    def _mirror(self) -> str:
+        """Where the project's copy lies, or a sandboxed program's. Empty if the program runs in place."""
+        if self.source.access.project:
+            return os.path.realpath(self.journal.folder / "project")
+        return self._stage.program(self._staged, self.patch) if self.launch.sandboxed else ""
+
     @property
     def _staged(self) -> str:
         return os.path.realpath(self.journal.folder / "staged")
 
-    def _lay_out(self, scratch: str) -> Layout:
+    def _lay_out(self, scratch: str) -> Place:
         """A copy of the project is kept with the run, so that a resume finds what the program wrote there."""
-        stage = self._stage
+        stage, work, mirror = self._stage, str(self.work), self._mirror
         if not self.source.access.project:
-            self._mirror = stage.program(self._staged, self.patch) if self.launch.sandboxed else ""
-            return stage.layout(self._mirror)
-        self._mirror = os.path.realpath(self.journal.folder / "project")
+            texts_changed = self.source.file_targets & self.patch.keys()
+            texts = stage.program(self._staged, self.patch) if texts_changed else mirror
+            return Place(stage.layout(mirror), work, work, scratch, texts)
         if self.journal.get(Launched):
-            stage.refresh(self.patch, self._mirror)
+            stage.refresh(self.patch, mirror)
         else:
-            folders.remove(self._mirror)
-            stage.project(scratch, self.patch, self._mirror)
-        return stage.layout(self._mirror, stage.program_text(self.patch, self._staged))
+            folders.remove(mirror)
+            stage.project(self._launcher.server().home, self.patch, mirror)
+        layout = stage.layout(mirror, stage.program_text(self.patch, self._staged))
+        return Place(layout, work, layout.copy, scratch, mirror)
 
-    @contextmanager
-    def _start(self, layout: Layout, credentials: Credentials) -> Iterator[AgentProcess]:
-        source, sandboxed = self.source, self.launch.sandboxed
-        from_file = env_file.read(source)
-        env = launching.variables(source, from_file, credentials, sandboxed=sandboxed, work=self.work)
-        surroundings = self._surroundings(from_file)
-        cwd = Path(layout.copy if source.access.project else self.launch.cwd)
-        if not source.access.project and (sandboxed or not cwd.is_dir()):
-            cwd = Path(layout.program).parent
-        attached = self.interactive or not sandboxed
-        with AgentProcess(env, cwd, attached=attached, quiet_stdout=self.quiet_stdout) as process:
-            for message in (layout, surroundings, self._order()):
-                process.send(message)
-            if sandboxed:
-                read = [self._mirror, *filter(None, [layout.program_text]), *self._stage.rights()[0]]
-                write = [str(self.work), *([layout.copy] if source.access.project else [])]
-                hosts = list(source.access.hosts)
-                process.send(Confinement(read, write, credentials.url, credentials.token, hosts))
-            yield process
+    def _import_folder(self, layout: Layout) -> str:
+        if self.source.access.project:
+            return layout.copy
+        where_started = not self.launch.sandboxed and os.path.isdir(self.launch.cwd)
+        return self.launch.cwd if where_started else os.path.dirname(layout.program)
 
-    def _surroundings(self, from_file: env_file.FileVariables) -> Surroundings:
-        source = self.source
-        hides_settings = bool(self._mirror or source.access.env_file)
-        missing = env_file.missing(source, from_file) if hides_settings else {}
-        for notice in env_file.notices(source, missing):
-            self.notify(notice)
-        texts = self._mirror
-        if not texts and source.file_targets & self.patch.keys():  # They have changed since the run began.
-            texts = self._stage.program(self._staged, self.patch)
-        return self._stage.surroundings(texts, missing, env_file.emptied(source) if hides_settings else {})
-
-    def _order(self) -> Execute:
+    def _order(self, place: Place) -> Execute:
         in_place = {} if self._mirror else self.patch
         patch = {str((self.source.root / name).resolve()): data for name, data in in_place.items()}
         return Execute(
-            dir=str(self.work),
+            import_in=self._import_folder(place.layout),
             in_place=self.launch.dir is not None,
             patch={path: data.decode("latin-1") for path, data in patch.items()},
             dspy="dspy" in self.source.imports,
-            seed=self.options.seed,
-            sandboxed=self.launch.sandboxed,
-            no_sandbox=self.options.no_sandbox,
             task=plain(self.journal.get(Launched)),
             has_tasks=self.tasks is not None,
             approve=list(self.launch.approve),
             reject=list(self.launch.reject),
             interactive=self.interactive,
             answers=plain(self.answers),
-            saved=self._saved(),
+            saved=self._launcher.secrets.unmask(self._saved()),
             ended_branches=[branch.path for branch in self.journal.all(BranchEnded)],
         )
 
@@ -188,10 +190,10 @@ class Attempt:
             for ended in self.journal.all(Ended)
         }
         waiting = {asked.path for asked in pending(self.journal)}
-        only_we_changed = started(self.journal).harness != harness_digest() and self._is_as_recorded()
+        only_we_changed = started(self.journal).harness != WORDING_REVISION and self._is_as_recorded()
         return {
             begun.path: {
-                **{name: getattr(begun, name) for name in ("kind", "name", "input", "place")},
+                **{name: getattr(begun, name) for name in ("kind", "name", "place")},
                 "end": ends.get(begun.path),
                 "pending": begun.path in waiting,
                 "reworded": only_we_changed and begun.kind == "model",
@@ -208,32 +210,38 @@ class Attempt:
             (recorded / name).is_file() and (recorded / name).read_bytes() == files[name] for name in files
         )
 
-    def _serve(self, process: AgentProcess, session: Session, before: Usage) -> Over:
+    def _serve(self, process: ProgramProcess, session: Session, before: Usage) -> Over:
         deadline = time.monotonic() + (self.options.max_time or float("inf"))
+        process.child.largest = _LARGEST_MESSAGE
         while True:
             try:
-                packed = process.receive(0.05)
-            except Died:
+                report = process.receive("main", 0.05, Record, Observed, SavedInput, ChooseTask, Over)
+            finally:
+                # Before anything is written: a call that an outage cut short must not count as finished.
                 self._check(session, deadline)
-                raise
-            # Before anything is written: a call that an outage cut short must not count as finished.
-            self._check(session, deadline)
             self._account(session, before)
-            if packed is None:
-                continue
-            try:
-                report: Any = unpack(packed, Record, Observed, Noticed, ChooseTask, Over)
-                process.send(Value(self._take(report)))
-            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-                raise Died(f"The program's process sent something unreadable: {packed!r:.200}") from error
             if isinstance(report, Over):
                 self._let_exit(process)
-                return replace(report, message=report.message.replace(self._mirror, ""))
+                over = replace(report, message=report.message.replace(self._mirror, ""))
+                return self._launcher.secrets.mask(over)
+            try:
+                if report:
+                    process.send(Value(self._take(report)))
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+                raise NoReport(f"{self.source.entry}: main gave a report that cannot be used.") from error
 
-    def _let_exit(self, process: AgentProcess) -> None:
+    def _let_exit(self, process: ProgramProcess) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
-        while not (process.wait(0.05) or self.stop.is_set() or time.monotonic() > deadline):
-            pass
+        while process.child.status is None and not self.stop.is_set() and time.monotonic() < deadline:
+            with suppress(NoReport):
+                process.receive("main", 0.05)
+
+    def _pass_on(self, process: ProgramProcess) -> None:
+        """Its notices, and what it printed in a sandbox."""
+        printed, notices = self._launcher.secrets.mask((process.child.printed, process.notices))
+        print(printed, end="", file=sys.stderr if self.quiet_stdout else sys.stdout, flush=True)
+        for notice in notices:
+            self.notify(notice)
 
     def _check(self, session: Session, deadline: float) -> None:
         if self.stop.is_set():
@@ -244,14 +252,15 @@ class Attempt:
         if time.monotonic() > deadline:
             raise BudgetSpent("time")
 
-    def _take(self, report: Record | Observed | Noticed | ChooseTask | Over) -> Any:
+    def _take(self, report: Record | Observed | SavedInput | ChooseTask) -> Any:
         """A sandboxed program is not trusted: it may ask for its task once, and report its calls."""
         if isinstance(report, ChooseTask):
             return plain(self._launch(Declared.from_fields(report.declared)))
+        if isinstance(report, SavedInput):
+            begun = self.journal.get(Begun, report.path)
+            return begun and self._launcher.secrets.unmask(begun.input)
         if isinstance(report, Record):
-            self._record(report)
-        if isinstance(report, Noticed):
-            self.notify(report.text)
+            self._record(self._launcher.secrets.mask(report))
         if isinstance(report, Observed):
             self._record_unreplayed(replace(report.step, kind="tool", usage=None))
         return None
@@ -293,6 +302,7 @@ class Attempt:
 
     def _record_unreplayed(self, step: Step) -> None:
         """A call by the program's own client or framework."""
+        step = self._launcher.secrets.mask(step)
         path = f"sdk{self.journal.count(Begun)}"
         self.journal.append(Begun(path, step.kind, step.name, step.input, step.started, replayed=False))
         self.journal.append(Ended(path, step.ended, step.output, step.error, usage=step.usage))

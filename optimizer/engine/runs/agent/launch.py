@@ -1,23 +1,21 @@
 """What an agent run is started with: its settings, its task, its working folder and its process's world."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Credentials, Task
+from optimizer.core.values import Task
 from optimizer.engine.journal.agent_events import Launched
 from optimizer.engine.journal.events import Started
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import read_tasks
 from optimizer.engine.program.tasks.answers import without_answers
-from optimizer.engine.runner import Declared, environment
-from optimizer.engine.runner.env_file import FileVariables
+from optimizer.engine.runner import Declared
 from optimizer.engine.runner.stage import Patch, Stage
-from optimizer.sandbox import folders, policy
+from optimizer.sandbox import folders
 
 Notify = Callable[[str], object]
 
@@ -77,19 +75,5 @@ def set_out(task: Task, launch: Launch, work: Path, stage: Stage, patch: Patch) 
 
 def _empty(folder: Path) -> None:
     """The folder itself stays, as a sandbox may have been granted it already."""
-    for each in folder.iterdir():
-        if each.is_symlink() or not each.is_dir():
-            each.unlink()
-        else:
-            folders.remove(str(each))
-
-
-def variables(
-    source: Source, from_file: FileVariables, credentials: Credentials, *, sandboxed: bool, work: Path
-) -> dict[str, str]:
-    """A rollout's variables, and those that a rollout would have from its fork server."""
-    env = policy.environment(str(work), source.python.executable) if sandboxed else {}
-    if "PYTHONPATH" in os.environ:
-        env["PYTHONPATH"] = os.environ["PYTHONPATH"]
-    env |= environment.variables(source.access, from_file, credentials, credentials if sandboxed else None)
-    return env | {"PYTHONHASHSEED": "0"}  # A resume must walk a set in the same order.
+    for path in folder.iterdir():
+        folders.remove(str(path))

@@ -28,11 +28,10 @@ from optimizer.engine.models import Models
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import tasks_path
+from optimizer.engine.runner.process import NoReport
 from optimizer.engine.runs import loading
-from optimizer.engine.runs.agent.attempt import Attempt
+from optimizer.engine.runs.agent.attempt import WORDING_REVISION, Attempt
 from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, settings
-from optimizer.engine.runs.agent.process import Died
-from optimizer.engine.runs.agent.wording import harness_digest
 from optimizer.harness.calls.recorder import Answer
 from optimizer.worker.agent.messages import Over
 
@@ -90,7 +89,7 @@ def execute(
             models={"agent": options.model} if options.model else {},
             entry=source.entry,
             import_roots=source.import_roots,
-            harness=harness_digest(),
+            harness=WORDING_REVISION,
             python=source.python.executable,
         )
         with home.create(first, source.files) as journal:
@@ -196,7 +195,7 @@ def _conduct(attempt: Attempt) -> None:
     try:
         with _stopped_by_signals(attempt.stop):
             over = attempt.run()
-    except Died as error:
+    except NoReport as error:
         journal.append(StatusChanged("stopped", str(error)))
         return
     except BudgetSpent as error:

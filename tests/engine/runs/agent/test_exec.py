@@ -70,7 +70,7 @@ def test_a_bug_fails_the_run_with_the_programs_own_traceback(agent):
 
 def test_a_process_that_dies_leaves_a_run_that_can_resume(agent):
     result = agent.write("def main(task):\n    step(effect, 'once')\n    os._exit(7)").run()
-    assert (result.status, "exited with status 7" in result.message) == ("stopped", True)
+    assert (result.status, "exit status 7" in result.message) == ("stopped", True)
     agent.edit("os._exit(7)", "return 'mended'")
     assert (agent.resume().output, agent.effects) == ("mended", {"once": 1})
 

@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 import time
 
@@ -7,7 +6,7 @@ import psutil
 import pytest
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.runs.agent import Answer, wording
+from optimizer.engine.runs.agent import Answer
 from optimizer.testing import Reply, call
 
 
@@ -279,22 +278,11 @@ def test_another_harness_may_word_a_request_otherwise_if_the_program_is_the_same
     with pytest.raises(UsageError, match="now gets"):
         agent.approve()
 
-    monkeypatch.setattr("optimizer.engine.runs.agent.attempt.harness_digest", lambda: "upgraded")
+    monkeypatch.setattr("optimizer.engine.runs.agent.attempt.WORDING_REVISION", "upgraded")
     agent.edit("Go?", "Go on?")
     with pytest.raises(UsageError, match="the model now gets"):
         agent.approve()
     assert (agent.write(source).approve().output, len(server.requests)) == ("ok", 1)
-
-
-def test_new_words_for_a_failed_test_make_another_harness(tmp_path, monkeypatch):
-    package = shutil.copytree(wording._PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pyc"))
-    monkeypatch.setattr(wording, "_PACKAGE", package)
-    digest = wording.harness_digest.__wrapped__
-    before = digest()
-    (package / "verdict" / "interval.py").write_text("# No model reads this.")
-    assert digest() == before
-    (package / "sandbox" / "pytest" / "failures.py").write_text("# Other words.")
-    assert digest() != before
 
 
 def test_the_warning_names_just_the_lines_that_will_run_again(agent, model):
