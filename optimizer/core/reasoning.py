@@ -16,12 +16,6 @@ def state(message: Json) -> Json:
     return {key: message[key] for key in (*FIELDS, ORIGIN) if message.get(key)}
 
 
-def has_state(message: Json) -> bool:
-    """Gemini's state lies in the tool calls."""
-    calls = message.get("tool_calls") or ()
-    return bool(state(message)) or any(call.get("extra_content") for call in calls)
-
-
 def text(message: Json) -> str:
     """What the model thought, where the endpoint shows it."""
     for key in ("reasoning_content", "reasoning"):
@@ -29,28 +23,3 @@ def text(message: Json) -> str:
             return str(message[key])
     pieces = [piece for part in message.get(PARTS) or () for piece in part["thinking"]]
     return "".join(piece.get("text") or "" for piece in pieces)
-
-
-def sendable(message: Json, model: str) -> Json:
-    """A message of the history as `model` should get it: with its own state, and with no other model's."""
-    if ORIGIN not in message and PARTS not in message:
-        return message
-    message = dict(message)
-    if message.pop(ORIGIN, model) != model:
-        return without(message, *FIELDS)
-    if parts := message.pop(PARTS, None):
-        thinking = {**parts[-1], "thinking": [{"type": "text", "text": text({PARTS: parts})}]}
-        said = message.get("content") or []
-        message["content"] = [
-            thinking,
-            *([{"type": "text", "text": said}] if isinstance(said, str) else said),
-        ]
-    return message
-
-
-def without(message: Json, *fields: str) -> Json:
-    """The message with these fields taken from it and from its tool calls."""
-    kept = {key: value for key, value in message.items() if key not in fields}
-    if kept.get("tool_calls"):
-        kept["tool_calls"] = [without(call, *fields) for call in kept["tool_calls"]]
-    return kept

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from optimizer.core import chunks
-from optimizer.engine.gateway.wire import Exchange, Listener, error_body
+from optimizer.testing.listener import Exchange, Listener, error_body
 
 _DIMENSIONS = 64
 

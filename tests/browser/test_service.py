@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from optimizer.engine.gateway.wire import Listener
 from optimizer.testing import ScriptedServer
+from optimizer.testing.listener import Listener
 from tests.browser.driving import PHONE
 from tests.rig import BETTER, PROGRAM, TOKEN, Server, script, submission, until
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from optimizer.core.values import Access
 from optimizer.engine.models.names import PROVIDERS, VARIABLES
-from optimizer.engine.models.routing import unnamed
+from optimizer.engine.models.pool import unnamed
 
 _GENAI = re.compile(rb"^\s*((from|import) google\.genai|from google import .*\bgenai)\b", re.MULTILINE)
 _HARNESS = re.compile(rb"^\s*from optimizer import [^#\n]*\b(a?llm|Conversation)\b", re.MULTILINE)

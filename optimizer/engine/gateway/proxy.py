@@ -1,115 +1,167 @@
 """An HTTP proxy to the hosts that a program declares, and to no others."""
 
+import asyncio
 import base64
-import contextlib
 import secrets
-import socket
-import threading
-from collections.abc import Iterator, Sequence
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+import h11
+
 from optimizer.core.values import Credentials
 from optimizer.engine.gateway.session import Session
-from optimizer.engine.gateway.wire import Exchange, Listener
-from optimizer.sandbox.network.dialer import PLAIN_TCP, read_status
+from optimizer.engine.models import loop
+from optimizer.sandbox.network.dialer import PLAIN_TCP
 from optimizer.sandbox.network.hosts import Hosts
 from optimizer.sandbox.network.hosts import address as address
 
 _PORTS = {"http": 80, "https": 443}
 _CONNECT_SECONDS = 30
+_MOST_DENIALS = 20
+_PIECE = 65536
+_END_OF_HEAD = b"\r\n\r\n"
 _HOP_BY_HOP = {
-    "connection", "content-length", "expect", "host", "keep-alive", "proxy-authorization",
-    "proxy-connection", "te", "transfer-encoding", "upgrade",
+    b"connection", b"expect", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te",
+    b"upgrade",
 }  # fmt: skip
-_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 
 
-class Proxy(Hosts):
-    def relay(self, exchange: Exchange, session: Session, body: bytes) -> None:
-        tunnel = exchange.command == "CONNECT"
-        if not tunnel and not exchange.path.startswith("http://"):
+class _Refusal(Exception):
+    """Its arguments are a status and a sentence."""
+
+
+class Proxy:
+    def __init__(self, hosts: Sequence[str], sessions: Mapping[str, Session]) -> None:
+        """`sessions` are by their tokens."""
+        self._hosts = Hosts(hosts)
+        self._sessions = sessions
+
+    async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        """One connection, which ends with its first request. Either end may go away at any time."""
+        with closing(writer), suppress(OSError, EOFError, asyncio.CancelledError):
+            try:
+                await self._relay(reader, writer)
+            except _Refusal as refusal:
+                writer.write(_response(*refusal.args))
+            except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError) as error:
+                writer.write(_response(400, f"The request is malformed: {error}."))
+            writer.write_eof()
+            while await reader.read(_PIECE):  # To close with a body unread would reset the connection.
+                pass
+
+    async def _relay(self, reader: StreamReader, writer: StreamWriter) -> None:
+        head = await reader.readuntil(_END_OF_HEAD)
+        tunnel = head.startswith(b"CONNECT ")
+        client = h11.Connection(h11.SERVER)
+        # Not every client sends a Host with CONNECT, as HTTP/1.1 demands.
+        client.receive_data(head.replace(b"HTTP/1.1", b"HTTP/1.0", 1) if tunnel else head)
+        request = client.next_event()
+        assert isinstance(request, h11.Request)
+        url, headers = request.target.decode(), dict(request.headers)
+        if url.startswith("/"):
+            return  # With no gateway behind it, this is to a model's client an endpoint that does not answer.
+        if not tunnel and not url.startswith("http://"):
             raise ValueError("the proxy reaches https addresses by CONNECT")
-        host, port = address(exchange.path)
         scheme = "https" if tunnel else "http"
+        host, port = address(url)
         port = port or _PORTS[scheme]
-        plain = tunnel and PLAIN_TCP in exchange.headers
-        exchange.close_connection = True
-        if not (port in self.tcp_ports(host) if plain else self.allows(host, port)):
+        if not tunnel and (host, port) == writer.get_extra_info("sockname"):
+            via = None  # A client that is told of a proxy may send even its model calls through it.
+        else:
+            plain = tunnel and PLAIN_TCP.lower().encode() in headers
+            self._admit(headers.get(b"proxy-authorization", b""), host, port, plain)
+            via = None if plain else _users_proxy(scheme, host, port)  # A database driver would use none.
+        from_remote, to_remote = await _connect(host, port, via, tunnel)
+        with closing(to_remote):
+            if tunnel:
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                outward = asyncio.create_task(_copy(reader, to_remote))
+            else:
+                await _send_on(request, via, client, reader, writer, to_remote)
+                writer.write(await from_remote.readline() + b"Connection: close\r\n")
+                outward = asyncio.create_task(_hang_up_with(reader, to_remote))
+            try:
+                await _copy(from_remote, writer)
+            finally:
+                outward.cancel()
+                await asyncio.wait([outward])
+
+    def _admit(self, login: bytes, host: str, port: int, plain: bool) -> None:
+        """Raises _Refusal, or ties this connection's life to its session's."""
+        token = base64.b64decode(login.rpartition(b" ")[2]).decode().rpartition(":")[2]
+        session = self._sessions.get(token)
+        if session is None:
+            raise _Refusal(407, "This is not the token of a running rollout.")
+        if not (port in self._hosts.tcp_ports(host) if plain else self._hosts.allows(host, port)):
             denial = (
                 f"The program may not reach {host}:{port}. To allow it, add "
                 f'`access = Access(hosts=["{host}"])` to the program.'
             )
-            if denial not in session.denials and len(session.denials) < 20:
+            if denial not in session.denials and len(session.denials) < _MOST_DENIALS:
                 session.denials.append(denial)
-            # Of a refused CONNECT, clients show only the status line.
-            exchange.reply(403, denial.encode(), _TEXT, reason=denial)
-            return
-        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        via = None if plain else _users_proxy(scheme, target)  # A database driver would not use it either.
-        try:
-            remote = _through(via, target if tunnel else None) if via else _connect(host, port)
-        except OSError as error:
-            route = " through your own proxy" if via else ""
-            problem = f"{target} cannot be reached{route}: {error}"
-            exchange.reply(502, problem.encode(), _TEXT, reason=problem)
-            return
-        with remote:
-            remote.settimeout(None)
-            session.tunnels.add(remote)
-            try:
-                if session.ended.is_set():
-                    return
-                if tunnel:
-                    exchange.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                    _both_ways(exchange, remote)
-                else:
-                    remote.sendall(_request(exchange, body, via))
-                    _pass_back(remote, exchange)
-            finally:
-                session.tunnels.discard(remote)
+            raise _Refusal(403, denial)
+        session.end_with_it(asyncio.current_task())
 
 
-@contextlib.contextmanager
+@contextmanager
 def proxy_only(hosts: Sequence[str]) -> Iterator[Credentials]:
     """A gateway that leads to the declared hosts and to no model, for while a program is imported."""
-    proxy, token = Proxy(hosts), secrets.token_hex(20)
-
-    def answer(exchange: Exchange) -> None:
-        exchange.close_connection = True
-        login = exchange.headers.get("Proxy-Authorization", "")
-        if exchange.path.startswith("/"):
-            return  # To a model's client, this is an endpoint that cannot be reached.
-        if secrets.compare_digest(login.encode(), _login("rollout", token).encode()):
-            with contextlib.suppress(ValueError):
-                proxy.relay(exchange, session, exchange.body())
-        else:
-            exchange.reply(407, b"", {"Proxy-Authenticate": 'Basic realm="gateway"'})
-
-    listener = Listener(answer)
-    session = Session(Credentials(f"http://127.0.0.1:{listener.port}/v1", token), seed=0)
+    sessions: dict[str, Session] = {}
+    server = loop.run(asyncio.start_server(Proxy(hosts, sessions).serve, "127.0.0.1", 0))
+    credentials = Credentials(
+        f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", secrets.token_hex(20)
+    )
+    sessions[credentials.token] = Session(credentials, seed=0)
     try:
-        yield session.credentials
+        yield credentials
     finally:
-        session.end()
-        listener.close()
+        sessions.pop(credentials.token).end()
+        server.get_loop().call_soon_threadsafe(server.close)
 
 
-def _users_proxy(scheme: str, target: str) -> SplitResult | None:
+def _response(status: int, sentence: str) -> bytes:
+    """Of a refused CONNECT, clients show only the status line, so the sentence stands there too."""
+    body = sentence.encode()
+    lines = [
+        f"HTTP/1.1 {status} {' '.join(sentence.split())}",
+        "Content-Type: text/plain; charset=utf-8",
+        f"Content-Length: {len(body)}",
+        'Proxy-Authenticate: Basic realm="gateway"',
+        "Connection: close",
+    ]
+    return "\r\n".join(lines).encode("latin-1", "replace") + _END_OF_HEAD + body
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _users_proxy(scheme: str, host: str, port: int) -> SplitResult | None:
     proxies = getproxies()
     url = proxies.get(scheme) or proxies.get("all")
-    if not url or proxy_bypass(target):
+    if not url or proxy_bypass(_authority(host, port)):
         return None
     return urlsplit(url if "://" in url else f"http://{url}")
 
 
-def _connect(host: str | None, port: int) -> socket.socket:
-    remote = socket.create_connection((host, port), timeout=_CONNECT_SECONDS)
-    remote.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return remote
+async def _connect(
+    host: str, port: int, via: SplitResult | None, tunnel: bool
+) -> tuple[StreamReader, StreamWriter]:
+    target = _authority(host, port)
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            return await (
+                _through(via, target if tunnel else None) if via else asyncio.open_connection(host, port)
+            )
+    except (OSError, EOFError) as error:
+        route = " through your own proxy" if via else ""
+        raise _Refusal(502, f"{target} cannot be reached{route}: {str(error) or 'timed out'}") from None
 
 
-def _through(proxy: SplitResult, target: str | None) -> socket.socket:
+async def _through(proxy: SplitResult, target: str | None) -> tuple[StreamReader, StreamWriter]:
     """A connection to the user's proxy, and with a `target` a tunnel through it."""
     try:
         port = proxy.port or _PORTS["http"]
@@ -117,67 +169,63 @@ def _through(proxy: SplitResult, target: str | None) -> socket.socket:
         raise OSError("the proxy's address has no valid port. Percent-encode any password in it") from None
     if proxy.scheme != "http":
         raise OSError(f"the proxy is {proxy.scheme}://. Name an http:// one, or add this host to NO_PROXY")
-    with contextlib.ExitStack() as on_failure:
-        remote = on_failure.enter_context(_connect(proxy.hostname, port))
-        if target:
-            remote.sendall(_head([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *_authorization(proxy)]))
-            if not (status := read_status(remote)).startswith("2"):
-                raise OSError(f"it answered {status or 'nothing'}")
-        on_failure.pop_all()
-    return remote
+    reader, writer = await asyncio.open_connection(proxy.hostname, port)
+    if target:
+        request = h11.Request(method="CONNECT", target=target, headers=[("Host", target), *_login(proxy)])
+        writer.write(h11.Connection(h11.CLIENT).send(request))
+        head = await reader.readuntil(_END_OF_HEAD)
+        status = head.decode("latin-1").partition("\r\n")[0].partition(" ")[2]
+        if not status.startswith("2"):
+            writer.close()
+            raise OSError(f"it answered {status}")
+    return reader, writer
 
 
-def _login(user: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-
-
-def _authorization(proxy: SplitResult | None) -> list[str]:
+def _login(proxy: SplitResult | None) -> list[tuple[str, str]]:
     if proxy is None or proxy.username is None:
         return []
-    return [f"Proxy-Authorization: {_login(unquote(proxy.username), unquote(proxy.password or ''))}"]
+    pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+    return [("Proxy-Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")]
 
 
-def _head(lines: list[str]) -> bytes:
-    return "\r\n".join([*lines, "", ""]).encode("latin-1")
-
-
-def _request(exchange: Exchange, body: bytes, via: SplitResult | None) -> bytes:
-    parts = urlsplit(exchange.path)
-    host = parts.netloc.rpartition("@")[2]
-    target = (
-        (f"http://{host}" if via else "") + (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+async def _send_on(
+    request: h11.Request,
+    via: SplitResult | None,
+    client: h11.Connection,
+    reader: StreamReader,
+    writer: StreamWriter,
+    to_remote: StreamWriter,
+) -> None:
+    """This request and its body, and nothing that follows: the user's proxy would take that anywhere."""
+    url = urlsplit(request.target.decode())
+    host = url.netloc.rpartition("@")[2]
+    target = (f"http://{host}" if via else "") + (url.path or "/") + (f"?{url.query}" if url.query else "")
+    dropped = _HOP_BY_HOP | ({b"content-length"} if b"transfer-encoding" in dict(request.headers) else set())
+    kept = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
+    added = [(name.encode(), value.encode()) for name, value in [("Host", host), *_login(via)]]
+    event: object = h11.Request(
+        method=request.method, target=target, headers=[*added, *kept, (b"Connection", b"close")]
     )
-    lines = [f"{exchange.command} {target} HTTP/1.1", f"Host: {host}", *_authorization(via)]
-    lines += [
-        f"{name}: {value}" for name, value in exchange.headers.items() if name.lower() not in _HOP_BY_HOP
-    ]
-    if body or exchange.command in ("POST", "PUT", "PATCH"):
-        lines.append(f"Content-Length: {len(body)}")
-    return _head([*lines, "Connection: close"]) + body
+    if client.they_are_waiting_for_100_continue:
+        writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    remote = h11.Connection(h11.CLIENT)
+    while remote.our_state in (h11.IDLE, h11.SEND_BODY):
+        if isinstance(event, h11.Event):
+            to_remote.write(remote.send(event) or b"")
+            await to_remote.drain()
+        else:
+            client.receive_data(await reader.read(_PIECE))
+        event = client.next_event()
 
 
-def _pass_back(remote: socket.socket, exchange: Exchange) -> None:
-    """Passes the response on, telling the client that this connection ends with it."""
-    with remote.makefile("rb") as response:
-        exchange.wfile.write(response.readline(65536) + b"Connection: close\r\n")
-        while data := response.read1(65536):
-            exchange.wfile.write(data)
+async def _copy(source: StreamReader, sink: StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await source.read(_PIECE):
+            sink.write(data)
+            await sink.drain()
+        sink.write_eof()
 
 
-def _both_ways(exchange: Exchange, remote: socket.socket) -> None:
-    def outward() -> None:
-        with contextlib.suppress(OSError):
-            while data := exchange.rfile.read1(65536):
-                remote.sendall(data)
-            remote.shutdown(socket.SHUT_WR)
-
-    thread = threading.Thread(target=outward, name="tunnel", daemon=True)
-    thread.start()
-    try:
-        while data := remote.recv(65536):
-            exchange.wfile.write(data)
-    finally:
-        for end in (exchange.connection, remote):
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-        thread.join()
+async def _hang_up_with(client: StreamReader, remote: StreamWriter) -> None:
+    with closing(remote), suppress(OSError):
+        await client.read()

@@ -1,29 +1,46 @@
-"""The gateway's life, its tokens and its routes."""
+"""The gateway's life, its port, its tokens and its routes. No part of a request's path is ever passed on."""
 
-import base64
+import asyncio
+import re
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Self
-from urllib.parse import parse_qs, urlsplit
+from typing import Any, Self
+from urllib.parse import parse_qs
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import BudgetSpent, OptimizerError, Stopped, UsageError
+from optimizer.core.faults import BadRequest
 from optimizer.core.values import Credentials, Usage
-from optimizer.engine.gateway.calls import failure_body
-from optimizer.engine.gateway.meter import Meter
-from optimizer.engine.gateway.proxy import Proxy, address
-from optimizer.engine.gateway.routes import Routes
+from optimizer.engine.gateway.call import Call, ChatCompletions, Client, Upstream
+from optimizer.engine.gateway.formats.anthropic import Messages
+from optimizer.engine.gateway.formats.embeddings import EmbedContents, Embeddings
+from optimizer.engine.gateway.formats.gemini import GenerateContent
+from optimizer.engine.gateway.formats.responses import Responses
+from optimizer.engine.gateway.proxy import Proxy
 from optimizer.engine.gateway.session import Session
-from optimizer.engine.gateway.upstream import Upstream
-from optimizer.engine.gateway.wire import Exchange, Listener, error_body
-from optimizer.engine.models import Attempts, BadRequest, Models
-from optimizer.engine.models.routing import Routing
+from optimizer.engine.models import Models, chat, loop
+from optimizer.engine.models.faults import MISSHAPEN
+from optimizer.engine.models.meter import Meter
+from optimizer.engine.models.model import Attempts
+from optimizer.engine.models.pool import Routing
+from optimizer.engine.models.prices import Account
 
-# Whatever is worth another try has had it here already.
-_FINAL = {"X-Should-Retry": "false"}
+_OPENAI = re.compile(
+    r"POST (?:/v1|(?P<azure>/openai)(?:/v1|/deployments/(?P<deployment>[^/]+))?)?"
+    r"/(?P<route>chat/completions|responses|embeddings)"
+)
+_ANTHROPIC = re.compile(r"POST /v1/messages(?P<counting>/count_tokens)?")
+_GEMINI = re.compile(
+    r"POST /(?P<version>v1|v1beta|v1alpha)/models/(?P<model>[^:]+):"
+    r"(?P<method>generateContent|streamGenerateContent|countTokens|embedContent|batchEmbedContents)"
+)
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
 _STATUS = {BadRequest: 400, BudgetSpent: 402, UsageError: 403, Stopped: 410}
+_FINAL = {"x-should-retry": "false"}  # Whatever is worth another try has had it here already.
+_KEEP_ALIVE_SECONDS = 10**7  # A client may come back to its connection after a tool of any length.
+_STOPPED = "The run was stopped."
 
 
 class Gateway:
@@ -45,14 +62,15 @@ class Gateway:
         named: Collection[str | None] = (),
     ) -> None:
         self.meter = meter or Meter()
-        self._models = models
-        self._proxy = Proxy(hosts)
-        self._upstream = Upstream(models, self.meter)
         routing = Routing(model, keep, models.notify, (*named, judge_model), embedding_model)
-        self._routes = Routes(self._upstream, routing, judge_model)
+        self._upstream = Upstream(models, routing, self.meter, judge_model)
         self._sessions: dict[str, Session] = {}
-        self._listener = Listener(self._answer)
-        self.url = f"http://127.0.0.1:{self._listener.port}/v1"
+        self._proxy = Proxy(hosts, self._sessions)
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._connections: set[Any] = set()
+        self._cancelled = False
+        self._server = loop.run(self._listen())
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
 
     def __enter__(self) -> Self:
         return self
@@ -62,13 +80,17 @@ class Gateway:
 
     def close(self) -> None:
         self.cancel()
-        self._listener.close()
+        loop.run(self._stop_listening())
 
     def cancel(self) -> None:
         """Pending and later calls fail at once with Stopped."""
+        if self._cancelled:
+            return
+        self._cancelled = True
         for session in list(self._sessions.values()):
-            session.end(Stopped("The run was stopped."))
-        self._upstream.cancel()
+            session.end(Stopped(_STOPPED))
+        for call in list(self._calls):
+            call.get_loop().call_soon_threadsafe(call.cancel)
 
     @contextmanager
     def session(self, seed: int, model: str | None = None) -> Iterator[Session]:
@@ -83,74 +105,166 @@ class Gateway:
 
     def complete(self, model: str, body: Json) -> tuple[Json, Usage]:
         """A metered call from this process, to exactly the model named."""
-        paid: list[Usage] = []
-        reply = self._upstream.complete(model, body, Attempts(self._upstream.cancelled), paid.append)
-        return reply, sum(paid, Usage())
+        chat.check(body)
+        upstream, account = self._upstream, Account()
 
-    def _answer(self, exchange: Exchange) -> None:
-        session = None
-        try:
-            proxied = not exchange.path.startswith("/") and not self._is_own(exchange)
-            session = self._sessions.get(_token(exchange, proxied))
-            if session is None:
-                _refuse(exchange, proxied)
-            elif proxied:
-                self._proxy.relay(exchange, session, exchange.body())
-            else:
-                self._route(exchange, session)
-        except OptimizerError as error:
-            if session and not isinstance(error, BadRequest):
-                session.fail(error)
-            status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 503)
-            exchange.reply(status, failure_body(error), _FINAL)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            exchange.close_connection = True
-            problem = f"{error} is missing" if isinstance(error, KeyError) else error
-            exchange.reply(400, error_body(f"The request is malformed: {problem}.", "invalid_request_error"))
+        async def call() -> Json:
+            with self._cancellable():
+                return await upstream.complete(upstream.models[model], body, Attempts([account, self.meter]))
 
-    def _is_own(self, exchange: Exchange) -> bool:
-        """A client that is told of a proxy may send even its model calls through it."""
-        return exchange.command != "CONNECT" and address(exchange.path) == address(self.url)
+        return loop.run(call()), account.usage
 
-    def _route(self, exchange: Exchange, session: Session) -> None:
-        data, parts = exchange.body(), urlsplit(exchange.path)
-        if exchange.command == "POST" and self._routes.post(exchange, session, parts.path.rstrip("/"), data):
+    async def _answer(self, scope: Json, receive: Any, send: Any) -> None:
+        """The ASGI application."""
+        client = Client(scope, receive, send)
+        key = next(filter(None, map(client.headers.get, _KEY_HEADERS)), "")
+        session = self._sessions.get(key.rpartition(" ")[2])
+        if session is None:
+            problem = (
+                "This is not the token of a running rollout. Let the client take its key from its usual "
+                "variable, such as OPENAI_API_KEY."
+            )
+            await client.reply(401, _error(problem, "invalid_api_key"))
             return
-        match exchange.command, parts.path.removeprefix("/v1").strip("/"):
-            case "GET", "describe":
-                model = self._routes.serving(session, parse_qs(parts.query).get("model", [""])[0])
-                exchange.reply(200, asdict(self._models.describe(model)))
-            case "GET", "models":
-                model = self._routes.serving(session, None)
-                entry = {"id": model, "object": "model", "created": 0, "owned_by": ""}
-                exchange.reply(200, {"object": "list", "data": [entry]})
-            case "POST", "finish":
-                exchange.reply(200, session.finish())
-            case _:
-                problem = (
-                    f"The gateway has no {exchange.command} {parts.path}: it serves text generation and "
-                    "embeddings. For another API, give its own client the host and key with "
-                    "`access = Access(hosts=[...], env=[...])`."
-                )
-                exchange.reply(404, error_body(problem, "not_found"))
+        try:
+            with self._cancellable():
+                await self._route(scope, client, session)
+        except OptimizerError as error:
+            session.fail(error)
+            status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 503)
+            await client.reply(status, _failure(error), _FINAL)
+        except (*MISSHAPEN, RecursionError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            await client.reply(400, _error(f"The request is malformed: {cause}.", "invalid_request_error"))
+
+    async def _route(self, scope: Json, client: Client, session: Session) -> None:
+        route = f"{scope['method']} {scope['path'].rstrip('/')}"
+        call = Call(self._upstream, session, client)
+        if path := _OPENAI.fullmatch(route):
+            await _openai(call, path, await client.json(), session)
+        elif path := _ANTHROPIC.fullmatch(route):
+            request = Messages(await client.json(), client.headers)
+            await (call.count_tokens(request) if path["counting"] else call.generate(request))
+        elif path := _GEMINI.fullmatch(route):
+            await _gemini(call, path, await client.json())
+        elif route == "GET /v1/describe":
+            [asked] = parse_qs(scope["query_string"].decode()).get("model", [""])
+            await client.reply(200, asdict(await self._upstream.route(session, asked).profile()))
+        elif route in ("GET /v1/models", "GET /models"):
+            name = self._upstream.route(session, None).name
+            entry = {"id": name, "object": "model", "created": 0, "owned_by": ""}
+            await client.reply(200, {"object": "list", "data": [entry]})
+        elif route == "POST /v1/finish":
+            await client.reply(200, session.finish())
+        else:
+            problem = (
+                f"The gateway has no {route}: it serves text generation and embeddings. For another API, "
+                "give its own client the host and key with `access = Access(hosts=[...], env=[...])`."
+            )
+            await client.reply(404, _error(problem, "not_found"))
+
+    @contextmanager
+    def _cancellable(self) -> Iterator[None]:
+        call = asyncio.current_task()
+        assert call
+        self._calls.add(call)
+        try:
+            if self._cancelled:
+                raise Stopped(_STOPPED)
+            yield
+        except asyncio.CancelledError:
+            raise Stopped(_STOPPED) from None
+        finally:
+            self._calls.discard(call)
+
+    async def _listen(self) -> asyncio.Server:
+        """Not `uvicorn.Server`, which would not share its port with the proxy."""
+        from uvicorn.config import Config
+        from uvicorn.protocols.http.h11_impl import H11Protocol
+        from uvicorn.server import ServerState
+
+        config = Config(
+            self._answer,
+            interface="asgi3",
+            http=H11Protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        state = ServerState()
+        self._connections = state.connections
+
+        def connect() -> asyncio.Protocol:
+            http = H11Protocol(config, state, {})
+            http.access_log = False
+            return _Doorway(http, self._proxy)
+
+        return await asyncio.get_running_loop().create_server(connect, "127.0.0.1", 0, backlog=1024)
+
+    async def _stop_listening(self) -> None:
+        self._server.close()
+        if self._calls:
+            await asyncio.wait(self._calls)
+        for connection in list(self._connections):
+            connection.transport.close()
 
 
-def _token(exchange: Exchange, proxied: bool) -> str:
-    names = (
-        ("Proxy-Authorization",) if proxied else ("x-api-key", "x-goog-api-key", "api-key", "Authorization")
-    )
-    header = next(filter(None, map(exchange.headers.get, names)), "")
-    scheme, _, value = header.strip().rpartition(" ")
-    if scheme.lower() == "basic":
-        return base64.b64decode(value).decode().rpartition(":")[2]
-    return value
+class _Doorway(asyncio.Protocol):
+    """Gives a connection to the proxy if its first request names a host, and else to the HTTP server."""
+
+    def __init__(self, http: asyncio.Protocol, proxy: Proxy) -> None:
+        self._http = http
+        self._proxy = proxy
+        self._received = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        target = self._received.partition(b" ")[2]
+        if not target and len(self._received) < len("OPTIONS /"):
+            return
+        protocol = self._http
+        if not target.startswith(b"/"):
+            protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._proxy.serve)
+        self._transport.set_protocol(protocol)
+        protocol.connection_made(self._transport)
+        protocol.data_received(self._received)
 
 
-def _refuse(exchange: Exchange, proxied: bool) -> None:
-    exchange.body()
-    problem = (
-        "This is not the token of a running rollout. Let the client take its key from its usual variable, "
-        "such as OPENAI_API_KEY."
-    )
-    challenge = {"Proxy-Authenticate": 'Basic realm="gateway"'} if proxied else {}
-    exchange.reply(407 if proxied else 401, error_body(problem, "invalid_api_key"), challenge)
+async def _openai(call: Call, path: re.Match[str], body: Json, session: Session) -> None:
+    sdk = "azure" if path["azure"] else "openai"
+    if path["deployment"]:
+        body["model"] = path["deployment"]
+    if path["route"] == "embeddings":
+        await call.embed(Embeddings(body, sdk))
+    elif path["route"] == "responses":
+        await call.generate(Responses(body, sdk, session.conversations))
+    else:
+        await call.generate(ChatCompletions(body, sdk))
+
+
+async def _gemini(call: Call, path: re.Match[str], body: Json) -> None:
+    version, model, method = path.group("version", "model", "method")
+    if "embed" in method.lower():
+        await call.embed(EmbedContents(body, version, model, method))
+    elif method == "countTokens":
+        await call.count_tokens(GenerateContent(body, version, model, method))
+    else:
+        await call.generate(GenerateContent(body, version, model, method))
+
+
+def _failure(error: OptimizerError) -> Json:
+    if not isinstance(error, BadRequest):
+        return _error(str(error), type(error).__name__)
+    body = _error(str(error), error.code)
+    if error.generation:
+        body["error"]["failed_generation"] = error.generation
+    return body
+
+
+def _error(message: str, code: str) -> Json:
+    return {"error": {"message": message, "type": code, "code": code, "param": None}}

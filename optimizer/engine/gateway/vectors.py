@@ -1,11 +1,12 @@
 """The embeddings that a run has already paid for."""
 
+import asyncio
 import hashlib
 import json
-import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,40 +17,43 @@ _MOST_NUMBERS = 32 << 20
 """256 MiB, or 21,000 vectors of 1,536 numbers. The one that was used longest ago goes first."""
 
 
+class Found:
+    """The vectors of one batch."""
+
+    def __init__(self, model: str, keys: list[bytes], inputs: list[Any], known: dict[bytes, Vector]) -> None:
+        self.by_key = {key: known[key] for key in keys if key in known}
+        self._new = {key: given for key, given in zip(keys, inputs, strict=True) if key not in known}
+        self.missing = list(self._new.values())
+        self._model = model
+        self._keys = keys
+
+    def add(self, vectors: list[Vector]) -> None:
+        """One for each input that was missing."""
+        if len(vectors) != len(self._new):
+            raise LostRollout(f"{self._model} gave {len(vectors)} vectors for {len(self._new)} inputs.")
+        self.by_key |= {key: array("d", vector) for key, vector in zip(self._new, vectors, strict=True)}
+
+    def vectors(self) -> list[Vector]:
+        return [self.by_key[key] for key in self._keys]
+
+
 class VectorCache:
     def __init__(self) -> None:
         self._vectors: OrderedDict[bytes, Vector] = OrderedDict()
         self._numbers = 0
-        self._lock = threading.Lock()
-        self._turns: WeakValueDictionary[int, threading.Semaphore] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
-    def get(self, model: str, batch: Batch, fetch: Callable[[list[Any]], list[Vector]]) -> list[Vector]:
-        """A vector for each input. `fetch` is asked for those that are new."""
+    @asynccontextmanager
+    async def look_up(self, model: str, batch: Batch) -> AsyncIterator[Found]:
+        """Keeps what the block adds. Of rollouts that embed one corpus at once, the first pays."""
         keys = [_key(model, batch.settings, given) for given in batch.inputs]
-        with self._lock:  # Rollouts that start together embed the same corpus: one pays, and the rest wait.
-            turn = self._turns.setdefault(hash(tuple(keys)), threading.Semaphore())
-        with turn:
-            found = self._look_up(keys)
-            new = {key: given for key, given in zip(keys, batch.inputs, strict=True) if key not in found}
-            fetched = fetch(list(new.values())) if new else []
-            if len(fetched) != len(new):
-                raise LostRollout(f"{model} gave {len(fetched)} vectors for {len(new)} inputs.")
-            added = {key: array("d", vector) for key, vector in zip(new, fetched, strict=True)}
-            self._keep(dict(added))
-        found.update(added)
-        return [found[key] for key in keys]
-
-    def _look_up(self, keys: list[bytes]) -> dict[bytes, Vector]:
-        with self._lock:
-            found = {key: self._vectors[key] for key in keys if key in self._vectors}
-            for key in found:
-                self._vectors.move_to_end(key)
-            return found
-
-    def _keep(self, vectors: dict[bytes, Vector]) -> None:
-        with self._lock:
-            self._numbers += sum(len(vector) for key, vector in vectors.items() if key not in self._vectors)
-            self._vectors.update(vectors)
+        turn = self._turns.setdefault(hash(tuple(keys)), asyncio.Lock())
+        async with turn:
+            found = Found(model, keys, batch.inputs, self._vectors)
+            yield found
+            for key, vector in found.by_key.items():
+                self._numbers += len(vector) - len(self._vectors.pop(key, ()))
+                self._vectors[key] = vector
             while self._numbers > _MOST_NUMBERS:
                 self._numbers -= len(self._vectors.popitem(last=False)[1])
 

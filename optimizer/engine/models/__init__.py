@@ -5,9 +5,5 @@ from optimizer.core.profile import ModelInfo, Profile
 from optimizer.engine.models.names import default_model, is_embedded
 from optimizer.engine.models.pool import Models, shared
 from optimizer.engine.models.prices import Price
-from optimizer.engine.models.retries import Attempts
 
-__all__ = [
-    "Attempts", "BadRequest", "ModelInfo", "Models", "Price", "Profile", "default_model", "is_embedded",
-    "shared",
-]  # fmt: skip
+__all__ = ["BadRequest", "ModelInfo", "Models", "Price", "Profile", "default_model", "is_embedded", "shared"]

@@ -1,244 +1,301 @@
-"""One chat request to one model: fitted to what it takes, sent until it is answered, and priced."""
+"""One chat request to one model: fitted to what the model takes, with every endpoint's reply in one shape."""
 
-import itertools
-import json
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar
+import re
+from typing import TYPE_CHECKING, Any
 
 from optimizer.core import chunks, reasoning
-from optimizer.core.chunks import Json
-from optimizer.core.errors import LostRollout
-from optimizer.core.faults import OVERFLOW, BadRequest, Fault
-from optimizer.engine.models import names, replies, responses, tokens
-from optimizer.engine.models.backend import Backend
-from optimizer.engine.models.retries import Attempts
+from optimizer.core.chunks import Json, is_json
+from optimizer.core.faults import CONTENT_FILTER, OVERFLOW, BadRequest
+from optimizer.core.profile import Profile
+from optimizer.engine.models import histories, names, responses, tokens
+from optimizer.engine.models.faults import BROKE_OFF, Fault
+from optimizer.engine.models.model import Model
+from optimizer.engine.models.prices import count
+from optimizer.engine.models.streams import DONE, PING, Stage, Stream
+from optimizer.engine.models.tokens import LIMITS
 
 if TYPE_CHECKING:
     from optimizer.engine.models.endpoint import Endpoint
 
-T = TypeVar("T")
-Send = Callable[[Json], Json]
-Pay = Callable[[Json, Send], Json]
-"""Makes one paid request with `Send`, and may lower its limit on output to what a budget allows."""
-
 PROBE: Json = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
 _EMBEDDED_MAX_TOKENS = 2048  # A small model that falls into a loop would otherwise fill its context.
 _ROOM_TO_THINK = 16_384
+_NEARLY_ALL = 0.9
 _SURELY_TOO_LONG = 1.5
 """Estimated tokens per token of context: beyond what any tokenizer could save on the estimate."""
+_HOSTED = ("web_search_options", "plugins", "models")
+_OUT_OF_ROOM = re.compile(r"output limit was reached|max completion tokens reached")
+_SILENT_ENDINGS = re.compile(r"content_filter|length|malformed", re.IGNORECASE)
+"""The reasons for which a choice may come without a message."""
 
 
-def checked(body: Json) -> Json:
+def check(body: Json) -> None:
     messages = body.get("messages")
     if not messages or not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
         raise BadRequest('"messages" must be a list of at least one object with a role and content.')
-    for name in (*tokens.LIMITS, "n"):
+    for name in (*LIMITS, "n"):
         if body.get(name) is not None and not (isinstance(body[name], int) and body[name] > 0):
             raise BadRequest(f'"{name}" must be a whole number of at least 1, not {body[name]!r}.')
-    return body
 
 
 class Chat:
-    def __init__(self, backend: Backend, body: Json, attempts: Attempts | None) -> None:
-        self._backend = backend
-        self._attempts = attempts or Attempts()
-        self._profile = backend.profile()
-        messages = [reasoning.sendable(message, backend.name) for message in checked(body)["messages"]]
-        settings = {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
-        self._body = {**settings, "messages": messages, "model": backend.id}
-        self._effort = body.get("reasoning_effort")
-        if self._effort is None:
-            self._body.pop("reasoning_effort", None)
+    unseen_input = 0
+
+    def __init__(self, model: Model, profile: Profile, body: Json) -> None:
         for fallback in body.get("models") or ():  # OpenRouter would use these in the model's place.
-            names.check_allowed(f"{backend.name.partition('/')[0]}/{fallback}")
+            names.check_allowed(f"{model.name.partition('/')[0]}/{fallback}")
+        self._model = model
+        self._profile = profile
+        self._effort = body.get("reasoning_effort")
+        self._limit_name = next((name for name in LIMITS if body.get(name)), LIMITS[0])
+        self._own_limit: int | None = body.get(self._limit_name)
+        self._has_room = False
+        self.limit = self._own_limit or (None if model.provider else _EMBEDDED_MAX_TOKENS)
+        if self._effort not in (None, "none") or self._effort in model.quirks.starved:
+            self._add_room()
+        messages = [
+            histories.for_model(message, model.name) if message.keys() & histories.MARKS else message
+            for message in body["messages"]
+        ]
+        unsent = ("stream", "stream_options", "reasoning_effort" if self._effort is None else "")
+        settings = {key: value for key, value in body.items() if key not in unsent}
+        self.body = {**settings, "messages": messages, "model": model.id}
+        self.copies: int = body.get("n") or 1
+        kinds = [tool.get("type") or "function" for tool in body.get("tools") or ()]
+        self.unbounded = [f'the tool "{kind}"' for kind in kinds if kind not in ("function", "custom")]
+        self.unbounded += [f'"{key}"' for key in _HOSTED if body.get(key) not in (None, [])]
 
-    def complete(self, pay: Pay | None = None) -> Json:
-        pay = pay or (lambda body, send: send(body))
-        had_room = self._thinks
-        reply = pay(self._limited(), self._send)
-        if had_room or not self._learn_starving(reply):
-            return reply
-        wasted = reply["usage"].get("cost")
-        reply = pay(self._limited(), self._send)
-        if wasted:
-            reply["usage"] = {**reply["usage"], "cost": reply["usage"]["cost"] + wasted}
-        return reply
-
-    def stream(self) -> Iterator[Json]:
-        """What has been delivered cannot be taken back, so a stream that breaks midway is not retried.
-
-        When the same request comes again it is fetched whole, which can be.
-        """
-        body = {**self._limited(), "stream": True, "stream_options": {"include_usage": True}}
-        identity = hash(json.dumps(body, default=str))
-        if identity in self._backend.quirks.broken_streams:
-            yield from chunks.split(self.complete())
-            return
-        had_room = self._thinks
-        endpoint, seen, rest = self._call(self._open, body)
-        with closing(rest):
-            opening = self._settled(body, chunks.join(seen))
-            if not had_room and not _says_something(seen[-1]) and self._learn_starving(opening):
-                self._attempts.paid(opening["usage"])
-                yield from self.stream()
-                return
+    async def attempt(self, endpoint: "Endpoint", limit: int | None, stream: Stream | None) -> Json:
+        """Made again at once for as long as a refusal shows what to change."""
+        body, quirks = self.body, self._model.quirks
+        if limit != self._own_limit:
+            body = {key: value for key, value in body.items() if key not in LIMITS} | {
+                self._limit_name: limit
+            }
+        if stream:
+            body = {**body, "stream": True, "stream_options": {"include_usage": True}}
+        while True:
+            sent, by_responses = body, False
+            if quirks.learned or "reasoning_effort" in body or "response_format" in body:
+                sent, by_responses = quirks.adapt(body, self._profile), quirks.needs_responses(body)
             try:
-                yield from self._with_origin(itertools.chain(list(seen), _noting(rest, seen)))
-            except Fault as raised:
-                fault = endpoint.without_secrets(raised)
-                if fault.cause != "passing":
-                    raise self._backend.retries.explain(fault, endpoint) from None
-                self._backend.quirks.broken_streams.add(identity)
-                name = self._backend.name
-                raise LostRollout(f"The reply of {name} broke off: {fault.message}. Try again.") from None
-        whole = self._settled(body, chunks.join(seen))
-        self._refuse_if_truncated(body, whole)
-        yield {**whole, "object": "chat.completion.chunk", "choices": []}
+                reply = await self._fetch(endpoint, sent, by_responses, stream)
+            except Fault as fault:
+                mended = quirks.mend(body, sent, by_responses, fault, self._profile)
+                if not mended or (stream and stream.begun):
+                    raise
+                body = mended
+                if stream:
+                    stream.held.clear()
+            else:
+                self._refuse_if_truncated(reply)
+                return reply
 
-    @property
-    def _thinks(self) -> bool:
-        return self._effort not in (None, "none") or self._effort in self._backend.quirks.starved
+    def probe(self) -> "Chat":
+        probe = Chat(self._model, self._profile, PROBE)
+        probe.limit = PROBE["max_tokens"]
+        return probe
 
-    def _limited(self) -> Json:
-        """A program's limit is meant for the answer, but providers count the thinking in it."""
-        name, limit = tokens.limit_of(self._body)
-        if not limit and not self._backend.provider:
-            limit = _EMBEDDED_MAX_TOKENS
-        if limit and self._thinks:
-            limit += min(_ROOM_TO_THINK, self._profile.context_tokens // 2)
-        return {**self._body, name: limit} if limit else self._body
-
-    def _learn_starving(self, reply: Json) -> bool:
-        limit = tokens.limit_of(self._body)[1]
-        if not limit or not replies.starved(reply, limit):
+    def made_room(self, reply: Json, stream: Stream | None) -> bool:
+        """Whether thinking took room that the answer needed, so that the request is now to go with more."""
+        if self._has_room or not self._own_limit or (stream and stream.begun):
             return False
-        self._backend.quirks.starved.add(self._effort)
-        self._backend.quirks.tell(
+        if not _is_starved(reply, self._own_limit):
+            return False
+        self._add_room()
+        self._model.quirks.starved.add(self._effort)
+        self._model.quirks.tell(
             "used up a request's max_tokens on thinking, so it is given room to think on top of that limit. "
             "A program that calls it without the gateway or llm() needs a higher limit of its own."
         )
         return True
 
-    def _send(self, body: Json) -> Json:
-        reply = self._settled(body, self._call(self._fetch, body))
-        self._refuse_if_truncated(body, reply)
-        return reply
+    def _add_room(self) -> None:
+        """A program's limit is meant for the answer, but providers count the thinking in it."""
+        self._has_room = True
+        if self.limit:
+            self.limit += min(_ROOM_TO_THINK, self._profile.context_tokens // 2)
 
-    def _settled(self, body: Json, reply: Json) -> Json:
-        return {**reply, "usage": tokens.settled_usage(body, reply, self._backend.price)}
+    async def _fetch(
+        self, endpoint: "Endpoint", sent: Json, by_responses: bool, stream: Stream | None
+    ) -> Json:
+        url = endpoint.url + ("/responses" if by_responses else "/chat/completions")
+        request = responses.request_of(sent) if by_responses else sent
+        may_starve = bool(self._own_limit) and not self._has_room
+        reader = stream and _Reader(stream, self._model.name, by_responses, may_starve)
+        try:
+            if reader:
+                await endpoint.stream(url, request, reader.take)
+                return reader.completion()
+            reply = await endpoint.fetch(url, request)
+            reply = _completion(responses.completion_of(reply) if by_responses else reply, self._model.name)
+        except Fault as fault:
+            reply = _cut_off(fault, sent)
+            if reader:
+                await reader.take_whole(reply)
+        return _with_answer_from_thought(reply) if "response_format" in sent else reply
 
-    def _refuse_if_truncated(self, body: Json, reply: Json) -> None:
+    def _refuse_if_truncated(self, reply: Json) -> None:
         """Ollama drops what does not fit, and answers what is left."""
-        context = self._profile.context_tokens
-        read = reply["usage"]["prompt_tokens"]
-        if self._profile.server != "ollama" or read > context:
+        if self._profile.server != "ollama":
             return
-        size = tokens.estimate(body["messages"])
-        if size > context * _SURELY_TOO_LONG or read >= context - 1:
+        context = self._profile.context_tokens
+        size = tokens.estimate(self.body["messages"])
+        read = count((reply.get("usage") or {}).get("prompt_tokens")) or size
+        if read <= context and (size > context * _SURELY_TOO_LONG or read >= context - 1):
             raise BadRequest(
-                f"{self._backend.name} has a context of {context:,} tokens, so Ollama dropped part of a "
+                f"{self._model.name} has a context of {context:,} tokens, so Ollama dropped part of a "
                 f"prompt of about {size:,}. Start it with a higher OLLAMA_CONTEXT_LENGTH.",
                 OVERFLOW,
             )
 
-    def _call(self, attempt: Callable[["Endpoint", Json, bool], T], body: Json) -> T:
-        def send(endpoint: "Endpoint") -> T:
-            return self._mending(attempt, endpoint, body)
 
-        return self._backend.retries.call(send, self._probe, self._attempts)
+class _Reader:
+    """Turns one attempt's events into chunks, and gives the stream those that have choices."""
 
-    def _probe(self, endpoint: "Endpoint") -> None:
-        body = {**PROBE, "model": self._backend.id}
-        self._attempts.paid(self._settled(body, self._mending(self._fetch, endpoint, body))["usage"])
+    def __init__(self, stream: Stream, model: str, by_responses: bool, may_starve: bool) -> None:
+        self._stream = stream
+        self._model = model
+        self._by_responses = by_responses
+        self._may_starve = may_starve
+        self._chunks: list[Json] = []
+        self._marked: set[object] = set()
+        self._finished = False
 
-    def _mending(self, attempt: Callable[["Endpoint", Json, bool], T], endpoint: "Endpoint", body: Json) -> T:
-        """One attempt, made again at once for as long as a refusal shows what to change."""
-        quirks = self._backend.quirks
-        while True:
-            sent, by_responses = quirks.adapt(body, self._profile), quirks.needs_responses(body)
-            try:
-                return attempt(endpoint, sent, by_responses)
-            except Fault as fault:
-                if not by_responses and quirks.learn_responses(body, fault):
-                    continue
-                if not (mended := quirks.mend(body, sent, fault, self._profile)):
-                    raise
-                body = mended
+    async def take(self, event: Json) -> None:
+        choices = event.get("choices") or ()
+        if event is DONE:
+            self._finished = True
+        elif event is PING:
+            await self._stream.ping()
+        elif self._by_responses:
+            for chunk in responses.chunks_of(event, said_so_far=bool(self._chunks)) or [PING]:
+                await self._take_chunk(chunk)
+        elif any("message" in choice and "delta" not in choice for choice in choices):  # It cannot stream.
+            await self.take_whole(event)
+        else:
+            await self._take_chunk(event)
 
-    def _fetch(self, endpoint: "Endpoint", sent: Json, by_responses: bool) -> Json:
-        try:
-            if by_responses:
-                response = endpoint.fetch(f"{endpoint.url}/responses", responses.request_of(sent))
-                reply = responses.completion_of(response)
-            else:
-                reply = endpoint.fetch(f"{endpoint.url}/chat/completions", sent)
-        except Fault as fault:
-            if not (cut_off := replies.out_of_room(fault, sent)):
-                raise
-            reply = cut_off
-        reply = replies.completion(reply, self._backend.name)
-        return replies.with_answer_from_thought(reply) if "response_format" in sent else reply
+    async def take_whole(self, reply: Json) -> None:
+        for chunk in chunks.split(_completion(reply, self._model)):
+            await self._take_chunk(chunk)
 
-    def _open(
-        self, endpoint: "Endpoint", sent: Json, by_responses: bool
-    ) -> tuple["Endpoint", list[Json], Generator[Json, None, None]]:
-        """Reads up to the first chunk of the answer, so that a failure before it can be retried."""
-        rest, seen = self._chunks(endpoint, sent, by_responses), list[Json]()
-        for chunk in _noting(rest, seen):
-            if _says_something(chunk):
-                break
-        if not any(chunk["choices"] for chunk in seen):
-            raise Fault(0, "the stream held no reply")
-        return endpoint, seen, rest
+    def completion(self) -> Json:
+        completion = chunks.join(self._chunks)
+        if not (self._finished and completion["choices"]):
+            raise Fault(0, BROKE_OFF)
+        return completion
 
-    def _chunks(self, endpoint: "Endpoint", sent: Json, by_responses: bool) -> Generator[Json, None, None]:
-        from optimizer.engine.models.endpoint import DONE
+    async def _take_chunk(self, event: Json) -> None:
+        choices = [self._choice(choice) for choice in event.get("choices") or ()]
+        if event:
+            self._chunks.append({**event, "choices": choices})
+        if choices:
+            shown = {key: value for key, value in event.items() if key != "usage"}
+            await self._stream.take({**shown, "choices": choices}, self._stage(choices))
+        else:
+            await self._stream.ping()
 
-        if by_responses:
-            yield from chunks.split(self._fetch(endpoint, sent, by_responses))
-            return
-        finished = False
-        try:
-            # It is read to its end even after [DONE], which keeps the connection for the next call.
-            for event in endpoint.events(f"{endpoint.url}/chat/completions", sent):
-                if event is DONE:
-                    finished = True
-                elif any(
-                    "message" in choice and "delta" not in choice for choice in event.get("choices") or ()
-                ):
-                    finished = True  # The endpoint cannot stream.
-                    yield from chunks.split(replies.completion(event, self._backend.name))
-                else:
-                    chunk = replies.chunk(event)
-                    finished |= any(choice["finish_reason"] for choice in chunk["choices"])
-                    yield chunk
-        except Fault as fault:
-            if not (cut_off := replies.out_of_room(fault, sent)):
-                raise
-            finished = True
-            yield from chunks.split(cut_off)
-        if not finished:
-            raise Fault(0, "the stream ended before the reply did")
+    def _choice(self, choice: Json) -> Json:
+        """The first chunk with any state of a choice's says whose it is."""
+        delta, finish = _with_plain_content(choice.get("delta") or {}), _finish_reason(choice)
+        delta = {key: value for key, value in delta.items() if key != reasoning.ORIGIN}
+        if choice.get("index") not in self._marked and _has_state(delta):
+            self._marked.add(choice.get("index"))
+            delta[reasoning.ORIGIN] = self._model
+        self._finished |= bool(finish)
+        return {**choice, "delta": delta, "finish_reason": finish}
 
-    def _with_origin(self, stream: Iterator[Json]) -> Iterator[Json]:
-        """The chunks that have choices. The first with any state of a choice's says whose it is."""
-        marked = set()
-        for chunk in stream:
-            for choice in chunk["choices"]:
-                if choice.get("index") not in marked and reasoning.has_state(choice["delta"]):
-                    marked.add(choice.get("index"))
-                    choice["delta"][reasoning.ORIGIN] = self._backend.name
-            if chunk["choices"]:
-                yield {key: value for key, value in chunk.items() if key != "usage"}
+    def _stage(self, choices: list[Json]) -> Stage:
+        """Thinking is held back if the request may have to go again with more room for it."""
+        if any(choice["finish_reason"] for choice in choices):
+            return "closing"
+        said = ("content", "tool_calls", "refusal", *(() if self._may_starve else reasoning.FIELDS))
+        return "saying" if any(choice["delta"].get(key) for choice in choices for key in said) else "opening"
 
 
-def _says_something(chunk: Json) -> bool:
-    deltas = [choice["delta"] for choice in chunk["choices"]]
-    return any(delta.get(key) for delta in deltas for key in ("content", "tool_calls", "refusal"))
+def _completion(reply: Any, model: str) -> Json:
+    """Raises Fault for a reply that holds no completion."""
+    choices = reply.get("choices") if isinstance(reply, dict) else None
+    if not choices or not isinstance(choices, list) or not all(isinstance(c, dict) for c in choices):
+        raise Fault.read(200, reply)
+    return {**reply, "choices": [_choice(choice, model) for choice in choices]}
 
 
-def _noting(stream: Iterator[Json], seen: list[Json]) -> Iterator[Json]:
-    for chunk in stream:
-        seen.append(chunk)
-        yield chunk
+def _choice(choice: Json, model: str) -> Json:
+    finish, message = _finish_reason(choice), choice.get("message")
+    if not isinstance(message, dict):
+        if not _SILENT_ENDINGS.search(finish or ""):
+            raise Fault.read(200, choice)
+        message = {"role": "assistant", "content": ""}
+    message = _with_plain_content(message)
+    if _has_state(message):
+        message = {**message, reasoning.ORIGIN: model}
+    return {**choice, "message": message, "finish_reason": finish}
+
+
+def _has_state(message: Json) -> bool:
+    """Gemini's state lies in the tool calls."""
+    calls = message.get("tool_calls") or ()
+    return any(map(message.get, reasoning.FIELDS)) or any(call.get("extra_content") for call in calls)
+
+
+def _finish_reason(choice: Json) -> str | None:
+    reason: str | None = choice.get("finish_reason")
+    native = str(choice.get("native_finish_reason"))  # OpenRouter's word from the provider behind it.
+    if reason == "error" and "malformed" not in native.lower():
+        raise Fault.read(200, choice)
+    if reason and reason.startswith(CONTENT_FILTER):
+        return CONTENT_FILTER
+    return {"error": native, "model_length": "length"}.get(reason or "", reason)
+
+
+def _with_plain_content(message: Json) -> Json:
+    """Content that is a list of text and thinking becomes text, with the thinking kept as state."""
+    parts = message.get("content")
+    if not isinstance(parts, list):
+        return message
+    thinking = [part for part in parts if part.get("type") == "thinking"]
+    texts = [part.get("text") or "" for part in parts if part.get("type", "text") == "text"]
+    if len(thinking) + len(texts) < len(parts):
+        return message
+    state = [
+        {**part, "thinking": [{"type": "text", "text": part["thinking"]}]}
+        if isinstance(part.get("thinking"), str)
+        else {"thinking": [], **part}
+        for part in thinking
+    ]
+    return {**message, "content": "".join(texts), **({reasoning.PARTS: state} if state else {})}
+
+
+def _with_answer_from_thought(reply: Json) -> Json:
+    """LM Studio may bind the thinking to a request's schema, and then ends the reply there."""
+    for choice in reply["choices"]:
+        message = choice["message"]
+        thought = reasoning.text(message)
+        silent = not message.get("content") and not message.get("tool_calls")
+        if silent and choice["finish_reason"] == "stop" and is_json(thought):
+            choice["message"] = {"role": "assistant", "content": thought}
+    return reply
+
+
+def _cut_off(fault: Fault, sent: Json) -> Json:
+    """Some endpoints call it an error when thinking uses up the limit. Any other fault is raised."""
+    limit = tokens.limit_of(sent)[1]
+    if not (limit and fault.status == 400 and _OUT_OF_ROOM.search(fault.text + fault.generation)):
+        raise fault
+    choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "length"}
+    usage = {"completion_tokens": limit, "completion_tokens_details": {"reasoning_tokens": limit}}
+    return {"object": "chat.completion", "model": sent["model"], "choices": [choice], "usage": usage}
+
+
+def _is_starved(reply: Json, limit: int) -> bool:
+    choice, usage = reply["choices"][0], reply["usage"]
+    if choice.get("finish_reason") != "length":
+        return False
+    message = choice["message"]
+    content = str(message.get("content") or "")
+    counted = count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    shown = reasoning.text(message) or content.lstrip().startswith("<think>")
+    silent = not content and not message.get("tool_calls")
+    return bool(counted or shown or (silent and usage["completion_tokens"] >= limit * _NEARLY_ALL))

@@ -1,22 +1,33 @@
-"""Builds a model's profile from its name, the price list, and what its server tells without being paid."""
+"""What can be learned of a model without paying: its profile, and whether its key and its name are right."""
 
+import asyncio
+import difflib
 import re
+import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import Fault
-from optimizer.core.profile import SMALL_BELOW, Profile, parameters_in
+from optimizer.core.errors import UsageError
+from optimizer.core.profile import Profile
 from optimizer.engine.models import prices
-from optimizer.engine.models.names import PROVIDERS, Provider
+from optimizer.engine.models.embedded import weights
+from optimizer.engine.models.embedded.engine import context_tokens, slots
+from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.engine.models.names import PROVIDERS, Provider, parameters_in
+from optimizer.engine.models.retries import FIRST_CONTACT_SECONDS, explain
 
 if TYPE_CHECKING:
     from optimizer.engine.models.endpoint import Endpoint
+    from optimizer.engine.models.model import Model
 
-ASKING_SECONDS = 8.0
+_SMALL_BELOW = 6.5e9
+"""Parameters. The models that are sold as 7B have a few more than this."""
 SELF_HOSTED = ("llama.cpp", "vllm", "ollama", "lmstudio")
+_ROOMY_CONTEXT = 8192
+_ASKING_SECONDS = 8.0
 _LOADING_SECONDS = 120.0
 _CONTEXT_FIELDS = (
     "max_model_len",
@@ -34,15 +45,29 @@ _THINKS = re.compile(
 )
 
 
-def guess(name: str, provider: Provider) -> Profile:
-    """The profile before the server has been asked."""
+@dataclass(frozen=True)
+class Survey:
+    profile: Profile
+    listing: list[Json] = field(default_factory=list)
+    denial: Fault | None = None
+    """What the endpoint said instead of listing its models."""
+
+
+def guess(name: str, provider: Provider | None) -> Profile:
+    """From the name and the price list, before the server has been asked."""
+    if provider is None:
+        small = (weights.parameters(name) or 0) < _SMALL_BELOW
+        return Profile(
+            name, small, context_tokens(), grammar=True, free=True, batch=slots(), server="llama.cpp"
+        )
     model = name.partition("/")[2]
     server = _preset_at(provider)
     listed = None if server in SELF_HOSTED else prices.listed(model, provider)
+    context = (listed and listed.context_window) or PROVIDERS[server].context_tokens
     return Profile(
         name,
         small=_is_small(parameters_in(model)),
-        context_tokens=(listed and listed.context_window) or PROVIDERS[server].context_tokens,
+        context_tokens=context_tokens(context),
         schemas=server != "anthropic",  # Its chat completions take a response_format and ignore it.
         reasoning=bool(_THINKS.search(model.lower())),
         images=bool(_SEES.search(model.lower())),
@@ -51,29 +76,100 @@ def guess(name: str, provider: Provider) -> Profile:
     )
 
 
-def entry_of(model: str, listing: list[Json]) -> Json | None:
+def _entry_of(model: str, listing: list[Json]) -> Json | None:
     """Gemini lists "models/NAME", and Ollama "NAME:latest"."""
     spellings = (model, f"models/{model}", f"{model}:latest")
     return next((entry for entry in listing if entry.get("id") in spellings), None)
 
 
-def survey(guessed: Profile, endpoint: "Endpoint", listing: list[Json]) -> Profile:
+async def survey(model: "Model") -> Survey:
+    guessed = guess(model.name, model.provider)
+    if model.provider is None:
+        return Survey(guessed)
+    endpoint = model.endpoint or model.connect()
+    listing, denial = await _list_models(model, endpoint)
+    profile = await _corrected(guessed, endpoint, listing)
+    if profile.server == "ollama" and profile.context_tokens < _ROOMY_CONTEXT:
+        model.notify(
+            f"Ollama gives {model.name} a context of {profile.context_tokens:,} tokens, and silently "
+            "drops what does not fit. For more, start it with OLLAMA_CONTEXT_LENGTH=16384."
+        )
+    return Survey(replace(profile, context_tokens=context_tokens(profile.context_tokens)), listing, denial)
+
+
+async def check(model: "Model", endpoint: "Endpoint") -> None:
+    """Raises UsageError for a wrong address, key, region or name."""
+    found = await model.survey()
+    if fault := await _objection(model, endpoint, found):
+        listed = [str(entry.get("id")).removeprefix("models/") for entry in found.listing]
+        alike = [name for name in difflib.get_close_matches(model.id, listed) if name != model.id]
+        hint = f" It lists {', '.join(alike)}." if alike and not model.name.startswith("azure/") else ""
+        raise UsageError(f"{explain(model, fault, endpoint)}{hint}")
+
+
+async def _list_models(model: "Model", endpoint: "Endpoint") -> tuple[list[Json], Fault | None]:
+    deadline = time.monotonic() + FIRST_CONTACT_SECONDS
+    while True:
+        try:
+            reply = await _get(model, endpoint, "/models")
+        except Fault as fault:
+            if fault.cause == "unreachable" and time.monotonic() < deadline:
+                await asyncio.sleep(0.5)
+                continue
+            if not endpoint.reached and (fault.cause == "unreachable" or fault.code == "timeout"):
+                raise explain(model, fault, endpoint) from None
+            endpoint.reached = True
+            return [], fault
+        entries = reply.get("data") if isinstance(reply, dict) else reply
+        entries = entries if isinstance(entries, list) else []
+        return [entry for entry in entries if isinstance(entry, dict)], None
+
+
+async def _get(model: "Model", endpoint: "Endpoint", route: str) -> Any:
+    own = PROVIDERS["anthropic"].own_headers(endpoint.key) if model.name.startswith("anthropic/") else None
+    return await endpoint.fetch(endpoint.url + route, headers=own, seconds=_ASKING_SECONDS)
+
+
+async def _objection(model: "Model", endpoint: "Endpoint", found: Survey) -> Fault | None:
+    """The list of models is optional and may leave out aliases, so only a refusal counts."""
+    denial = found.denial
+    # A key may be allowed to chat but not to read the list.
+    denied = denial and denial.cause in ("key", "region") and not re.search("scope|permission", denial.text)
+    unlisted = bool(found.listing) and not _entry_of(model.id, found.listing)
+    if not (denied or unlisted or model.name.startswith("azure/")):  # Azure's list has no deployments.
+        return None
+    try:
+        if unlisted and model.name.startswith("anthropic/"):  # It looks at a request's messages first.
+            await _get(model, endpoint, f"/models/{quote(model.id, safe='')}")
+    except Fault as fault:
+        if fault.names_no_model:
+            return fault
+    try:  # No endpoint bills a request without messages, and most look at its key and its model first.
+        empty = {"model": model.id, "messages": []}
+        await endpoint.fetch(f"{endpoint.url}/chat/completions", empty, seconds=_ASKING_SECONDS)
+    except Fault as fault:
+        if fault.names_no_model or fault.cause in ("key", "region"):
+            return fault
+    return None
+
+
+async def _corrected(guessed: Profile, endpoint: "Endpoint", listing: list[Json]) -> Profile:
     """`guessed`, corrected by the endpoint's list of models and by the routes of the server that made it."""
     model = guessed.name.partition("/")[2]
-    entry = entry_of(model, listing) or {}
+    entry = _entry_of(model, listing) or {}
     owners = {entry.get("owned_by")} if entry else {listed.get("owned_by") for listed in listing}
     facts = _listed(entry)
     # Each server's routes are optional, and their shape is not ours to rely on.
-    with suppress(Fault, LookupError, TypeError, AttributeError, ValueError):
+    with suppress(Fault, *MISSHAPEN):
         if "llamacpp" in owners:
-            _ask_llama_cpp(facts, endpoint, entry or listing[0])  # It serves its one model under any name.
+            await _ask_llama_cpp(facts, endpoint, entry or listing[0])  # Any name gets its one model.
         elif "vllm" in owners:
             facts["server"] = "vllm"
             facts["small"] = _is_small(parameters_in(f"{model} {entry.get('root')}"))
         elif guessed.server == "lmstudio" or "organization_owner" in owners:
-            _ask_lm_studio(facts, endpoint, model)
+            await _ask_lm_studio(facts, endpoint, model)
         elif guessed.server == "ollama" or "library" in owners or _is_tagged(entry, guessed):
-            _ask_ollama(facts, endpoint, model)
+            await _ask_ollama(facts, endpoint, model)
     return replace(guessed, **facts)
 
 
@@ -85,7 +181,7 @@ def _preset_at(provider: Provider) -> str:
 
 
 def _is_small(parameters: float | None) -> bool:
-    return parameters is not None and parameters < SMALL_BELOW
+    return parameters is not None and parameters < _SMALL_BELOW
 
 
 def _is_tagged(entry: Json, guessed: Profile) -> bool:
@@ -95,9 +191,9 @@ def _is_tagged(entry: Json, guessed: Profile) -> bool:
 
 def _listed(entry: Json) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    for field in _CONTEXT_FIELDS:
-        if isinstance(entry.get(field), int) and entry[field] > 0:
-            facts["context_tokens"] = entry[field]
+    for key in _CONTEXT_FIELDS:
+        if isinstance(entry.get(key), int) and entry[key] > 0:
+            facts["context_tokens"] = entry[key]
     if isinstance(supported := entry.get("supported_parameters"), list):  # OpenRouter
         facts["tool_calls"] = "tools" in supported
         facts["schemas"] = "structured_outputs" in supported
@@ -110,11 +206,11 @@ def _listed(entry: Json) -> dict[str, Any]:
     return facts
 
 
-def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Json) -> None:
+async def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Json) -> None:
     facts.update(server="llama.cpp", grammar=True)
     parameters = (entry.get("meta") or {}).get("n_params")
     facts["small"] = _is_small(parameters or parameters_in(entry["id"]))
-    properties = endpoint.fetch(f"{endpoint.root}/props", seconds=ASKING_SECONDS)
+    properties = await endpoint.fetch(f"{endpoint.root}/props", seconds=_ASKING_SECONDS)
     if context := properties["default_generation_settings"]["n_ctx"]:
         facts["context_tokens"] = int(context)
     facts["batch"] = int(properties["total_slots"])
@@ -122,16 +218,16 @@ def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Json) -> 
     facts["reasoning"] = "think" in properties["chat_template"]
 
 
-def _ask_lm_studio(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
-    listing = endpoint.fetch(f"{endpoint.root}/api/v0/models", seconds=ASKING_SECONDS)["data"]
-    entry = entry_of(model, listing) or {}
+async def _ask_lm_studio(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
+    listing = (await endpoint.fetch(f"{endpoint.root}/api/v0/models", seconds=_ASKING_SECONDS))["data"]
+    entry = _entry_of(model, listing) or {}
     facts["server"] = "lmstudio"
     facts["context_tokens"] = entry.get("loaded_context_length") or PROVIDERS["lmstudio"].context_tokens
     facts["images"] = entry.get("type") == "vlm"
 
 
-def _ask_ollama(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
-    shown = endpoint.fetch(f"{endpoint.root}/api/show", {"model": model}, seconds=ASKING_SECONDS)
+async def _ask_ollama(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
+    shown = await endpoint.fetch(f"{endpoint.root}/api/show", {"model": model}, seconds=_ASKING_SECONDS)
     size = shown["details"]["parameter_size"]
     facts["server"] = "ollama"
     facts["small"] = _is_small(parameters_in(size))
@@ -144,7 +240,7 @@ def _ask_ollama(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None
     facts["context_tokens"] = int(own[1]) if own else PROVIDERS["ollama"].context_tokens
     if not own and "embedding" not in (able or ()):
         # The server's default depends on its settings and its memory, and shows only once a model is loaded.
-        endpoint.fetch(f"{endpoint.root}/api/generate", {"model": model}, seconds=_LOADING_SECONDS)
-        loaded = endpoint.fetch(f"{endpoint.root}/api/ps", seconds=ASKING_SECONDS)["models"]
-        entry = entry_of(model, [{**running, "id": running["name"]} for running in loaded]) or {}
+        await endpoint.fetch(f"{endpoint.root}/api/generate", {"model": model}, seconds=_LOADING_SECONDS)
+        loaded = (await endpoint.fetch(f"{endpoint.root}/api/ps", seconds=_ASKING_SECONDS))["models"]
+        entry = _entry_of(model, [{**running, "id": running["name"]} for running in loaded]) or {}
         facts["context_tokens"] = int(entry["context_length"])

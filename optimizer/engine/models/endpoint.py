@@ -1,20 +1,19 @@
 """Single attempts at one endpoint: JSON in, JSON or events out, within a deadline."""
 
+import asyncio
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import Fault
-from optimizer.engine.models.apart import Apart
+from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.engine.models.streams import DONE, PING, Listener
 
-DONE: Json = {}
-"""The event that stands for `data: [DONE]`."""
 _CONNECT_SECONDS = 5.0
 _LONGEST_MESSAGE = 600
 _MOST_CONNECTIONS = 1000
@@ -25,7 +24,6 @@ class Endpoint:
 
     def __init__(self, url: str, key: str, *, headers: Mapping[str, str], timeout: float) -> None:
         parts = urlsplit(url)
-        self.address = url, key
         self.url = url
         """Where its OpenAI-compatible routes lie."""
         self.root = re.sub(r"/v\d\w*(/openai)?$", "", url)
@@ -37,16 +35,14 @@ class Endpoint:
         self._headers = headers
         self._timeout = timeout
         self._secrets = [secret for secret in (key, parts.password) if secret]
-        self._client = httpx2.Client(
+        self.client = httpx2.AsyncClient(
             trust_env=parts.hostname not in ("127.0.0.1", "localhost", "::1"),
             follow_redirects=True,
             limits=httpx2.Limits(max_connections=_MOST_CONNECTIONS),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         )
 
-    def close(self) -> None:
-        self._client.close()
-
-    def fetch(
+    async def fetch(
         self,
         url: str,
         body: Json | None = None,
@@ -54,65 +50,50 @@ class Endpoint:
         seconds: float | None = None,
     ) -> Any:
         """The reply to a POST of `body`, or to a GET. `headers` replace the endpoint's usual ones."""
-        with self._faults(), closing(self._exchange(url, body, headers, seconds)) as received:
-            response = self._head(received)
-            return _whole(response, received)
+        async with self._response(url, body, headers, seconds) as response:
+            return await _whole(response)
 
-    def events(
-        self, url: str, body: Json, headers: Mapping[str, str] | None = None
-    ) -> Generator[Json, None, None]:
-        """The events of a streamed reply. An endpoint that answers whole gives one."""
-        with self._faults(), closing(self._exchange(url, body, headers, None)) as received:
-            response = self._head(received)
+    async def stream(
+        self, url: str, body: Json, listener: Listener, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """Gives `listener` each event as it arrives. An endpoint that answers whole gives one."""
+        async with self._response(url, body, headers, None) as response:
             if "event-stream" not in response.headers.get("content-type", ""):
-                whole = _whole(response, received)
-                yield from whole if isinstance(whole, list) else [whole]
+                whole = await _whole(response)
+                for event in whole if isinstance(whole, list) else [whole]:
+                    await _give(event, listener)
                 return
-            for line in _lines(received):
-                data = line.removeprefix(b"data:").strip()
-                if line.startswith(b"data:") and data:
-                    yield DONE if data == b"[DONE]" else _event(data)
+            rest = b""
+            async for piece in response.aiter_bytes():  # `aiter_lines` also breaks at U+2028 inside a string.
+                *lines, rest = (rest + piece).split(b"\n")
+                for line in lines:
+                    await _give_line(line, listener)
+            await _give_line(rest, listener)
 
-    def _exchange(
+    @asynccontextmanager
+    async def _response(
         self, url: str, body: Json | None, headers: Mapping[str, str] | None, seconds: float | None
-    ) -> Generator[Any, None, None]:
-        """The response's head, and then its bytes."""
-        seconds = seconds or self._timeout
-        request = self._client.build_request(
+    ) -> AsyncIterator[httpx2.Response]:
+        request = self.client.stream(
             "GET" if body is None else "POST",
             url,
             content=None if body is None else json.dumps(body).encode(),
             headers={"Content-Type": "application/json", **(self._headers if headers is None else headers)},
-            timeout=httpx2.Timeout(seconds, connect=_CONNECT_SECONDS),
         )
-
-        def read() -> Generator[Any, None, None]:
-            with closing(self._client.send(request, stream=True)) as response:
-                yield response
-                yield from response.iter_bytes()
-
-        return Apart(read).results(seconds)
-
-    def _head(self, received: Iterator[Any]) -> httpx2.Response:
-        response: httpx2.Response = next(received)
-        self.reached = True
-        if not response.is_success:
-            raise Fault.read(response.status_code, _json(b"".join(received)), response.headers)
-        return response
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
         try:
-            yield
-            return
-        except Fault as raised:
-            fault = raised
-        except (httpx2.HTTPError, TimeoutError) as error:
+            async with asyncio.timeout(seconds or self._timeout), request as response:
+                self.reached = True
+                if not response.is_success:
+                    raise Fault.read(response.status_code, _json(await response.aread()), response.headers)
+                yield response
+        except Fault as refusal:
+            raise self.without_secrets(refusal) from None
+        except (httpx2.HTTPError, OSError) as error:
             refused = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             late = isinstance(error, httpx2.TimeoutException | TimeoutError)
             message = "timed out" if late else str(error) or type(error).__name__
             fault = Fault(0, message, "timeout" if late else "", connected=not refused)
-        raise self.without_secrets(fault) from None
+            raise self.without_secrets(fault) from None
 
     def without_secrets(self, fault: Fault) -> Fault:
         text = fault.message
@@ -130,8 +111,8 @@ def _json(content: bytes) -> Any:
         return content.decode(errors="replace")
 
 
-def _whole(response: httpx2.Response, data: Iterable[bytes]) -> Any:
-    reply = _json(b"".join(data))
+async def _whole(response: httpx2.Response) -> Any:
+    reply = _json(await response.aread())
     if isinstance(reply, str) and reply.lstrip().startswith("<"):
         raise Fault(502, "a web page instead of JSON", "web_page")
     if not isinstance(reply, dict | list) or (isinstance(reply, dict) and reply.get("error")):
@@ -139,17 +120,18 @@ def _whole(response: httpx2.Response, data: Iterable[bytes]) -> Any:
     return reply
 
 
-def _event(data: bytes) -> Json:
-    event = _json(data)
+async def _give_line(line: bytes, listener: Listener) -> None:
+    data = line.removeprefix(b"data:").strip()
+    if line.startswith(b":"):
+        await listener(PING)
+    elif line.startswith(b"data:") and data:
+        await _give(DONE if data == b"[DONE]" else _json(data), listener)
+
+
+async def _give(event: Any, listener: Listener) -> None:
     if not isinstance(event, dict) or event.get("error") or event.get("type") == "error":
-        raise Fault.read(200, event, {})
-    return event
-
-
-def _lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Not `iter_lines`, which also breaks at U+2028 and the like inside a JSON string."""
-    rest = b""
-    for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        yield from lines
-    yield rest
+        raise Fault.read(200, event)
+    try:
+        await listener(event)
+    except MISSHAPEN:
+        raise Fault.read(200, event) from None

@@ -1,21 +1,21 @@
 """A request that goes to its provider in the format in which a program wrote it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import Fault
-from optimizer.engine.models import tokens
-from optimizer.engine.models.backend import Backend
-from optimizer.engine.models.retries import Attempts
+from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.engine.models.model import Model
+from optimizer.engine.models.streams import DONE, Stage, Stream
 
 if TYPE_CHECKING:
     from optimizer.engine.models.endpoint import Endpoint
 
 
-@dataclass(frozen=True)
+@dataclass
 class Forward:
+    model: Model
     path: str
     """Below the server's root if it is `own`, and else beside the chat completions."""
     body: Json
@@ -26,31 +26,47 @@ class Forward:
     own: bool = False
     """Whether the format is the provider's own, with its own credentials, and not OpenAI's."""
     headers: Mapping[str, str] = field(default_factory=dict)
+    stage: Callable[[Json], Stage] = lambda event: "closing"
+    limit: int | None = None
+    limit_at: tuple[str, ...] = ()
+    """The keys that lead to the limit in `body`."""
+    copies: int = 1
+    unseen_input: int = 0
+    unbounded: list[str] = field(default_factory=list)
 
+    async def attempt(self, endpoint: "Endpoint", limit: int | None, stream: Stream | None) -> Json:
+        """The completion has the provider's own reply, or its events, under "events"."""
+        provider, quirks = self.model.provider, self.model.quirks
+        url = (endpoint.root if self.own else endpoint.url) + self.path
+        headers = {**provider.own_headers(endpoint.key), **self.headers} if provider and self.own else None
+        body = self.body if limit == self.limit else _with(self.body, self.limit_at, limit)
+        events: list[Json] = []
 
-def forward(backend: Backend, request: Forward, attempts: Attempts) -> Json:
-    """A priced chat completion, with the provider's own reply or events under "events"."""
+        async def take(event: Json) -> None:
+            if event and event is not DONE:
+                events.append(event)
+                if stream:
+                    await stream.take(event, self.stage(event))
+            elif stream:
+                await stream.ping()
 
-    def send(endpoint: "Endpoint", body: Json) -> Json:
-        url = (endpoint.root if request.own else endpoint.url) + request.path
-        headers = {**backend.own_headers(endpoint.key), **request.headers} if request.own else None
         while True:
-            sent = backend.quirks.without_refused(body)
+            sent = quirks.without_refused(body)
             try:
-                events = [event for event in endpoint.events(url, sent, headers) if event]
+                await endpoint.stream(url, sent, take, headers)
                 break
             except Fault as fault:
-                if not backend.quirks.learn_sampling(body, sent, fault):
+                if events or not quirks.learn_sampling(body, sent, fault):
                     raise
         try:
-            completion = request.read(events)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            raise Fault.read(200, events, {}) from None
-        usage = tokens.settled_usage({"messages": body}, completion, backend.price)
-        return {**completion, "usage": usage, "events": events}
+            return {**self.read(events), "events": events}
+        except MISSHAPEN:
+            raise Fault.read(200, events) from None
 
-    def probe(endpoint: "Endpoint") -> None:
-        attempts.paid(send(endpoint, request.smallest)["usage"])
+    def probe(self) -> "Forward":
+        return replace(self, body=self.smallest)
 
-    backend.profile()  # A server that turns out to be the user's own is not priced from the list.
-    return backend.retries.call(lambda endpoint: send(endpoint, request.body), probe, attempts)
+
+def _with(data: Json, keys: tuple[str, ...], value: Any) -> Json:
+    key, *inner = keys
+    return {**data, key: _with(data.get(key) or {}, tuple(inner), value) if inner else value}

@@ -57,6 +57,25 @@ class Provider:
             )
         return url, key
 
+    def headers(self, key: str) -> dict[str, str]:
+        """The credentials for its OpenAI-compatible routes."""
+        headers = {"Authorization": f"Bearer {key or 'none'}"}
+        if self.prefix == "azure":
+            headers["api-key"] = key
+        if self.prefix == "openai":
+            ids = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+            headers |= {header: os.environ[name] for header, name in ids.items() if os.environ.get(name)}
+        return headers
+
+    def own_headers(self, key: str) -> dict[str, str]:
+        """The credentials for its own format."""
+        if self.prefix == "gemini":
+            return {"x-goog-api-key": key}
+        if self.prefix != "anthropic":
+            return self.headers(key)
+        credential = self.headers(key) if self.key_variable == "ANTHROPIC_AUTH_TOKEN" else {"x-api-key": key}
+        return {**credential, "anthropic-version": "2023-06-01"}
+
 
 def _first_set(variables: tuple[str, ...]) -> str:
     return next((name for name in variables if os.environ.get(name, "").strip()), variables[0])
@@ -141,3 +160,12 @@ def provider(name: str) -> Provider:
             f"of: {', '.join(sorted(PROVIDERS))}."
         )
     return PROVIDERS[name.partition("/")[0]]
+
+
+def parameters_in(name: str) -> float | None:
+    """The size that a name states: "qwen3:4b", "SmolLM2-135M", "8x7B". The "A3B" of a mixture is not it."""
+    stated = re.findall(r"(?<![a-z\d.])e?(?:(\d+)x)?(\d+(?:\.\d+)?)([bmt])(?![a-z\d])", name.lower())
+    units = {"m": 1e6, "b": 1e9, "t": 1e12}
+    sizes = [int(experts or 1) * float(number) * units[unit] for experts, number, unit in stated]
+    # A few million is the length of a context, as in "glm-4-1m".
+    return max((size for size in sizes if size > 20e6), default=None)

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import UsageError
+from optimizer.core.values import Usage
 from optimizer.engine.models.names import Provider
+from optimizer.engine.models.tokens import estimate
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo as Listed
@@ -65,11 +67,36 @@ class Price:
         return Price(float(reading) / input_tokens * _MILLION, float(writing) / _SAMPLE * _MILLION)
 
 
+class Account:
+    """What the requests of a call, a rollout or a run have used."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.spent = 0.0
+
+    def add(self, bill: Json) -> None:
+        """`bill` is a completion's settled usage."""
+        so_far = self.usage
+        self.spent += bill.get("cost", 0)
+        self.usage = Usage(
+            so_far.model_calls + 1,
+            so_far.input_tokens + bill["prompt_tokens"],
+            so_far.output_tokens + bill["completion_tokens"],
+            self.spent if "cost" in bill else so_far.cost,
+        )
+
+    def with_whole_cost(self, completion: Json) -> Json:
+        """A call's reply, whose cost also counts the replies that were thrown away."""
+        if "cost" not in completion["usage"]:
+            return completion
+        return {**completion, "usage": {**completion["usage"], "cost": self.spent}}
+
+
 def _calculate(model: "Listed", tiers: Json, counts: dict[str, int]) -> Any:
-    from genai_prices import Usage
+    import genai_prices
 
     context = {name: tiers[name] for name in _TIERS if isinstance(tiers.get(name), str)}
-    return model.get_prices(datetime.now(UTC), context).calc_price(Usage(**counts))
+    return model.get_prices(datetime.now(UTC), context).calc_price(genai_prices.Usage(**counts))
 
 
 def listed(model: str, provider: Provider) -> "Listed | None":
@@ -118,3 +145,28 @@ def parse_prices(text: str | None) -> dict[str, Price]:
 def count(value: Any) -> int:
     """A count of tokens as an endpoint gave it, or 0 for anything that is not one."""
     return int(value) if isinstance(value, int | float) and 0 < value < math.inf else 0
+
+
+def settled_usage(body: Json, completion: Json, price: Price | None) -> Json:
+    """A completion's `usage` made whole: counts that are missing are estimated, and the cost is added."""
+    given = completion.get("usage")
+    usage = dict(given) if isinstance(given, dict) else {}
+    messages = [choice["message"] for choice in completion["choices"]]
+    said_something = any(value for message in messages for key, value in message.items() if key != "role")
+    usage["prompt_tokens"] = count(usage.get("prompt_tokens")) or count(usage.get("input_tokens"))
+    usage["completion_tokens"] = count(usage.get("completion_tokens")) or count(usage.get("output_tokens"))
+    if not usage["prompt_tokens"]:
+        usage.update(prompt_tokens=estimate(body), estimated=True)
+    if not usage["completion_tokens"] and said_something:
+        usage.update(completion_tokens=estimate(messages), estimated=True)
+    # Some endpoints bill hidden reasoning but count it only in the total.
+    hidden = count(usage.get("total_tokens")) - usage["prompt_tokens"] - usage["completion_tokens"]
+    usage["completion_tokens"] += max(hidden, 0)
+    usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+    reported = usage.pop("cost", None)
+    billed = isinstance(reported, int | float) and 0 <= reported < math.inf
+    if billed and (price is None or price.listed):
+        usage["cost"] = reported
+    elif price:
+        usage["cost"] = price.of({"service_tier": completion.get("service_tier"), **usage})
+    return usage

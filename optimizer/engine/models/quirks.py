@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Collection, Hashable
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import MALFORMED_CALL, Fault
+from optimizer.core.faults import MALFORMED_CALL
 from optimizer.core.profile import Profile
 from optimizer.engine.models import effort
-from optimizer.engine.models.repairs import REPAIRS
+from optimizer.engine.models.faults import Fault
+from optimizer.engine.models.histories import REPAIRS
 from optimizer.engine.models.tokens import LIMITS
 
 SAMPLING = ("temperature", "top_p", "top_k")
@@ -36,16 +37,20 @@ class Quirks:
     given up is remembered for one kind of request: those that use the same features."""
 
     def __init__(self, name: str, notify: Callable[[str], None]) -> None:
+        self.learned = False
+        """Whether the model has refused anything that can be mended."""
         self.starved: set[object] = set()
         """The values of `reasoning_effort` at which thinking has used up a request's limit on output."""
         self.broken_streams: set[int] = set()
         """Hashes of the requests whose stream broke off."""
+        self.has_responses = True
+        """False once the endpoint has turned out to lack the Responses API."""
         self._name = name
         self._notify = notify
         self._refused: dict[Hashable, frozenset[str]] = {}
         self._refused_limits: frozenset[str] = frozenset()
         self._repairs: frozenset[str] = frozenset()
-        self._told: dict[str, object] = {}
+        self._told: set[str] = set()
 
     def needs_responses(self, body: Json) -> bool:
         return _RESPONSES in self._refusals(body)
@@ -76,8 +81,11 @@ class Quirks:
                 sent["messages"] = repair(sent["messages"])
         return sent
 
-    def mend(self, body: Json, sent: Json, fault: Fault, profile: Profile) -> Json | None:
+    def mend(self, body: Json, sent: Json, by_responses: bool, fault: Fault, profile: Profile) -> Json | None:
         """`body` for another try after `sent` was refused, or None if no change would help."""
+        if not by_responses and fault.cause in ("request", "missing") and _NEEDS_RESPONSES.search(fault.text):
+            self._remember(body, _RESPONSES)
+            return body
         if fault.cause != "request" or fault.refusal_code == MALFORMED_CALL:
             return None
         if _TOO_MANY.search(fault.text):
@@ -87,19 +95,13 @@ class Quirks:
         if _BAD_SCHEMA.search(fault.text):
             return _without_schema(body) if "response_format" in sent else None
         if repairs := _repairs_for(fault, sent["messages"]):
+            self.learned = True
             self._repairs |= repairs
         elif name := _refused_setting(fault, sent, (*LIMITS, *_OPTIONAL)):
             self._give_up(body, _format(sent) if name == "response_format" else name)
         elif "reasoning_effort" in body and re.search("reasoning|thinking|effort", fault.text):
             self._step_down(body, sent, profile)
         return body if self.adapt(body, profile) != sent else None
-
-    def learn_responses(self, body: Json, fault: Fault) -> bool:
-        """Whether the refusal says that such requests must go to the Responses API."""
-        told_so = fault.cause in ("request", "missing") and _NEEDS_RESPONSES.search(fault.text)
-        if told_so:
-            self._remember(body, _RESPONSES)
-        return bool(told_so)
 
     def learn_sampling(self, body: Json, sent: Json, fault: Fault) -> bool:
         """Whether a request in the provider's own format was refused for a setting that it can do without."""
@@ -109,19 +111,20 @@ class Quirks:
         return bool(name)
 
     def tell(self, notice: str) -> None:
-        """Once, however many threads come to it."""
-        mine = object()
-        if self._told.setdefault(notice, mine) is mine:
+        if notice not in self._told:
+            self._told.add(notice)
             self._notify(f"{self._name} {notice}")
 
     def _refusals(self, body: Json) -> frozenset[str]:
         return self._refused.get(_kind(body), frozenset())
 
     def _remember(self, body: Json, refused: str) -> None:
+        self.learned = True
         self._refused[_kind(body)] = self._refusals(body) | {refused}
 
     def _give_up(self, body: Json, name: str) -> None:
         if name in LIMITS:
+            self.learned = True
             self._refused_limits |= {name}
             return
         self._remember(body, name)

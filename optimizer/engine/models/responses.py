@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from optimizer.core import reasoning
+from optimizer.core import chunks, reasoning
 from optimizer.core.chunks import Json
-from optimizer.core.faults import Fault
+from optimizer.engine.models.faults import Fault
 from optimizer.engine.models.tokens import limit_of
 
 SAME = ("temperature", "top_p", "parallel_tool_calls", "user", "service_tier", "prompt_cache_key")
 """The settings that both APIs spell alike."""
+ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+"""The events that hold the whole response."""
 _LEAST_OUTPUT = 16
 
 
@@ -19,7 +21,7 @@ def request_of(body: Json) -> Json:
         "input": [item for message in body["messages"] for item in _items(message)],
         "store": False,
         "include": ["reasoning.encrypted_content"],
-        **{key: body[key] for key in SAME if key in body},
+        **{key: body[key] for key in (*SAME, "stream") if key in body},
     }
     if limit := limit_of(body)[1]:
         request["max_output_tokens"] = max(limit, _LEAST_OUTPUT)
@@ -79,7 +81,7 @@ def completion_of(response: Any) -> Json:
         or response.get("error")
         or not isinstance(response.get("output"), list)
     ):
-        raise Fault.read(200, response, {})
+        raise Fault.read(200, response)
     message = _message(response["output"])
     reason = (response.get("incomplete_details") or {}).get("reason")
     finish = "length" if reason == "max_output_tokens" else reason
@@ -105,6 +107,22 @@ def completion_of(response: Any) -> Json:
             "web_searches": sum(item.get("type") == "web_search_call" for item in response["output"]),
         },
     }
+
+
+def chunks_of(event: Json, said_so_far: bool) -> list[Json]:
+    """Text goes on as it comes, and all else once the response is whole."""
+    if event.get("type") == "response.output_text.delta":
+        delta = (
+            {"content": event["delta"]} if said_so_far else {"role": "assistant", "content": event["delta"]}
+        )
+        head = {"id": event.get("item_id"), "object": "chat.completion.chunk", "created": 0, "model": ""}
+        return [{**head, "choices": [{"index": 0, "delta": delta}]}]
+    if "type" in event and event["type"] not in ENDINGS:
+        return []
+    completion = completion_of(event.get("response", event))
+    if said_so_far:
+        completion["choices"][0]["message"]["content"] = ""
+    return list(chunks.split(completion))
 
 
 def _message(output: list[Json]) -> Json:

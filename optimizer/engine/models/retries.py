@@ -1,21 +1,19 @@
 """What is done about each way in which a request can fail: wait, blame the request, or tell the user."""
 
+import asyncio
 import random
-import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from optimizer.core.chunks import Json
-from optimizer.core.errors import OptimizerError, Outage, Stopped, UsageError
-from optimizer.core.faults import ALWAYS_FAILS, BadRequest, Fault, NoRoute
+from optimizer.core.errors import OptimizerError, Outage, UsageError
+from optimizer.core.faults import ALWAYS_FAILS, BadRequest
+from optimizer.engine.models.faults import Fault, NoRoute
 from optimizer.engine.models.names import Provider
 
 if TYPE_CHECKING:
     from optimizer.engine.models.endpoint import Endpoint
-
-T = TypeVar("T")
+    from optimizer.engine.models.model import Attempts, Model, Outgoing
 
 FIRST_CONTACT_SECONDS = 2.0
 _FIRST_PAUSE = 0.1
@@ -28,117 +26,78 @@ _PROBES_THAT_CONVICT = 4
 """An endpoint that fails at random, however often, passes this test in under 1 of 100 requests."""
 
 
-@dataclass
-class Attempts:
-    """Lets a caller follow one call's retries, and end them by setting `stop`."""
-
-    stop: threading.Event = field(default_factory=threading.Event)
-    failed: int = 0
-    paid: Callable[[Json], None] = lambda usage: None
-    """Told the usage of each request that was made on the side, and whose reply the caller never sees."""
-
-
 class Retries:
-    """One model's. `provider` is None for an embedded model."""
+    """Of one call, from its first fault on."""
 
-    def __init__(
-        self,
-        name: str,
-        provider: Provider | None,
-        connect: Callable[[], "Endpoint"],
-        patience: float,
-        notify: Callable[[str], None],
-    ) -> None:
-        self.closed = False
-        self.own_engine = False
-        self._name = name
-        self._provider = provider
-        self._connect = connect
-        self._patience = patience
-        self._notify = notify
-        self._warned_at = -float("inf")
+    def __init__(self, model: "Model", request: "Outgoing", attempts: "Attempts") -> None:
+        self._model = model
+        self._request = request
+        self._attempts = attempts
+        self._since = time.monotonic()
+        self._failures = self._breakdowns = self._good_probes = 0
 
-    def call(
-        self, send: Callable[["Endpoint"], T], probe: Callable[["Endpoint"], object], attempts: Attempts
-    ) -> T:
-        """`send`s a request until it is answered.
+    async def wait_after(self, fault: Fault, endpoint: "Endpoint") -> None:
+        """Returns when it is time for another attempt, and raises if there should be none.
 
-        `probe` makes the smallest call that there is. If the request goes on failing between probes that
-        succeed, the fault is in the request, and waiting would only hold up the run and every resume.
+        If the request goes on failing between tiny probes that succeed, the fault is in the request, and
+        waiting would only hold up the run and every resume.
         """
-        failing_since = None
-        failures = breakdowns = good_probes = 0
-        while not (self.closed or attempts.stop.is_set()):
-            endpoint = self._connect()
-            try:
-                reply = send(endpoint)
-                endpoint.answered = True
-                return reply
-            except Fault as raised:
-                fault = endpoint.without_secrets(raised)
-            except RuntimeError:
-                if not self.closed:  # Else the client was closed under this call.
-                    raise
-            if self.closed:
-                break
-            failing_since = failing_since or time.monotonic()
-            waited = time.monotonic() - failing_since
-            failures += 1
-            if self._lasts(fault, endpoint, failures, waited):
-                raise self.explain(fault, endpoint)
-            attempts.failed += 1
-            slow = fault.code == "timeout"  # Each such attempt takes minutes, so one probe must do.
-            if fault.may_be_the_requests and good_probes >= (1 if slow else _PROBES_THAT_CONVICT):
-                attempts.failed = 0
-                raise self._always_fails(fault)
-            breakdowns = breakdowns + 1 if fault.may_be_the_requests else 0
-            suspect = breakdowns >= (1 if slow else _BREAKDOWNS_BEFORE_A_PROBE)
-            good_probes = good_probes + 1 if suspect and _succeeds(probe, endpoint) else 0
-            if good_probes:
-                attempts.stop.wait(fault.retry_after or _backoff(good_probes))
-            else:
-                attempts.stop.wait(self._pause(fault, endpoint, failures, waited))
-        raise Stopped(f"The call to {self._name} was stopped.")
+        self._failures += 1
+        waited = time.monotonic() - self._since
+        if self._lasts(fault, endpoint, waited):
+            raise explain(self._model, fault, endpoint)
+        if self._attempts.stop.is_set():
+            return
+        self._attempts.held_up = True
+        slow = fault.code == "timeout"  # Each such attempt takes minutes, so one probe must do.
+        if fault.may_be_the_requests and self._good_probes >= (1 if slow else _PROBES_THAT_CONVICT):
+            self._attempts.held_up = False
+            problem = f"{self._model.name} answers other requests, but fails on this one every time"
+            mend = " To wait longer, set OPTIMIZE_REQUEST_TIMEOUT." if slow else ""
+            raise BadRequest(f"{problem} ({fault.said}).{mend}", ALWAYS_FAILS)
+        self._breakdowns = self._breakdowns + 1 if fault.may_be_the_requests else 0
+        suspect = self._breakdowns >= (1 if slow else _BREAKDOWNS_BEFORE_A_PROBE)
+        if suspect and await self._probe_succeeds(endpoint):
+            self._good_probes += 1
+            await asyncio.sleep(fault.retry_after or _backoff(self._good_probes))
+        else:
+            self._good_probes = 0
+            await asyncio.sleep(self._pause(fault, endpoint, waited))
 
-    def explain(self, fault: Fault, endpoint: "Endpoint") -> OptimizerError:
-        """The error for a fault that another try would not mend."""
-        provider, said = self._provider, fault.said
-        if fault.cause == "request" or provider is None:
-            message = f"{self._name} refused the request ({said})."
-            return BadRequest(message, fault.refusal_code, fault.generation)
-        problem, mend = _advice(fault, provider, bool(endpoint.key))
-        error = NoRoute if fault.cause == "missing" and not fault.names_no_model else UsageError
-        return error(f"{self._name} at {endpoint.shown} {problem} ({said}). {mend}")
-
-    def _lasts(self, fault: Fault, endpoint: "Endpoint", failures: int, waited: float) -> bool:
+    def _lasts(self, fault: Fault, endpoint: "Endpoint", waited: float) -> bool:
+        model = self._model
         if fault.cause == "unreachable":
-            tried_enough = (failures > 1 and waited >= FIRST_CONTACT_SECONDS) or not self._patience
-            return bool(self._provider) and not endpoint.reached and tried_enough
+            tried_enough = waited >= FIRST_CONTACT_SECONDS or not model.patience
+            return bool(model.provider) and not endpoint.reached and tried_enough
         if fault.code == "web_page":
             return not endpoint.answered
         # 500 is the embedded engine's answer to a prompt that it cannot use.
-        return fault.cause != "passing" or (not self._provider and fault.status == 500)
+        return fault.cause != "passing" or (not model.provider and fault.status == 500)
 
-    def _always_fails(self, fault: Fault) -> BadRequest:
-        mend = " To wait longer, set OPTIMIZE_REQUEST_TIMEOUT." if fault.code == "timeout" else ""
-        message = f"{self._name} answers other requests, but fails on this one every time ({fault.said})."
-        return BadRequest(message + mend, ALWAYS_FAILS)
+    async def _probe_succeeds(self, endpoint: "Endpoint") -> bool:
+        probe = self._request.probe()
+        try:
+            await self._model.attempt(endpoint, probe, probe.limit, replace(self._attempts, stream=None))
+        except Fault:
+            return False
+        return True
 
-    def _pause(self, fault: Fault, endpoint: "Endpoint", failures: int, waited: float) -> float:
+    def _pause(self, fault: Fault, endpoint: "Endpoint", waited: float) -> float:
         """How long to wait before the next attempt. Raises Outage if there should be none."""
-        left = self._patience - waited
+        model = self._model
+        left = model.patience - waited
         asked = fault.retry_after or 0
-        if left <= 0 or asked > left or (self.own_engine and failures > _ENGINE_RESTARTS):
+        if left <= 0 or asked > left or (model.engine and self._failures > _ENGINE_RESTARTS):
             asking = f", and asks for a wait of {asked:.0f} s" if asked else ""
             raise Outage(
-                f"{self._name} at {endpoint.shown} has been failing for {waited:.0f} s{asking} "
+                f"{model.name} at {endpoint.shown} has been failing for {waited:.0f} s{asking} "
                 f"({fault.said}). Try again when it is back, or wait longer with --patience."
             )
-        pause = min(_backoff(failures) + asked, left)
-        warned_lately = time.monotonic() - self._warned_at < _SECONDS_BETWEEN_WARNINGS
+        pause = min(_backoff(self._failures) + asked, left)
+        warned_lately = time.monotonic() - model.warned_at < _SECONDS_BETWEEN_WARNINGS
         if waited + pause > _QUIET_SECONDS and not warned_lately:
-            self._warned_at = time.monotonic()
-            self._notify(f"{self._name} is not answering ({fault.said}); trying for {left:.0f} s more.")
+            model.warned_at = time.monotonic()
+            model.notify(f"{model.name} is not answering ({fault.said}); trying for {left:.0f} s more.")
         return pause
 
 
@@ -150,12 +109,14 @@ def _backoff(failures: int) -> float:
     return min(doubled, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
 
 
-def _succeeds(probe: Callable[["Endpoint"], object], endpoint: "Endpoint") -> bool:
-    try:
-        probe(endpoint)
-    except Fault:
-        return False
-    return True
+def explain(model: "Model", fault: Fault, endpoint: "Endpoint") -> OptimizerError:
+    """The error for a fault that another try would not mend."""
+    if fault.cause == "request" or model.provider is None:
+        message = f"{model.name} refused the request ({fault.said})."
+        return BadRequest(message, fault.refusal_code, fault.generation)
+    problem, mend = _advice(fault, model.provider, bool(endpoint.key))
+    error = NoRoute if fault.cause == "missing" and not fault.names_no_model else UsageError
+    return error(f"{model.name} at {endpoint.shown} {problem} ({fault.said}). {mend}")
 
 
 def _advice(fault: Fault, provider: Provider, has_key: bool) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""How many tokens a request may hold, and a reply's usage made whole. An image counts as an image."""
+"""How many tokens a request may hold. An image counts as an image."""
 
 import json
 import math
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.engine.models.prices import Price, count
 
 LIMITS = ("max_tokens", "max_completion_tokens")
 _BYTES_PER_TOKEN = 4
@@ -74,28 +73,3 @@ def _is_image(part: Json) -> bool:
 def _is_remote_file(part: Json) -> bool:
     places = [part.get(key) for key in ("file_id", "file_url", "fileUri", "file_uri")]
     return any(isinstance(place, str) for place in places) or part.get("type") == "url"
-
-
-def settled_usage(body: Json, completion: Json, price: Price | None) -> Json:
-    """A completion's `usage` made whole: counts that are missing are estimated, and the cost is added."""
-    given = completion.get("usage")
-    usage = dict(given) if isinstance(given, dict) else {}
-    messages = [choice["message"] for choice in completion["choices"]]
-    said_something = any(value for message in messages for key, value in message.items() if key != "role")
-    usage["prompt_tokens"] = count(usage.get("prompt_tokens")) or count(usage.get("input_tokens"))
-    usage["completion_tokens"] = count(usage.get("completion_tokens")) or count(usage.get("output_tokens"))
-    if not usage["prompt_tokens"]:
-        usage.update(prompt_tokens=estimate([body.get("messages"), body.get("tools")]), estimated=True)
-    if not usage["completion_tokens"] and said_something:
-        usage.update(completion_tokens=estimate(messages), estimated=True)
-    # Some endpoints bill hidden reasoning but count it only in the total.
-    hidden = count(usage.get("total_tokens")) - usage["prompt_tokens"] - usage["completion_tokens"]
-    usage["completion_tokens"] += max(hidden, 0)
-    usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
-    reported = usage.pop("cost", None)
-    billed = isinstance(reported, int | float) and 0 <= reported < math.inf
-    if billed and (price is None or price.listed):
-        usage["cost"] = reported
-    elif price:
-        usage["cost"] = price.of({"service_tier": completion.get("service_tier"), **usage})
-    return usage

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from optimizer.core.errors import BudgetSpent, UsageError
+from optimizer.core.errors import BudgetSpent, LostRollout, UsageError
 from optimizer.engine.gateway import Meter
 from optimizer.testing import Reply
 
@@ -65,10 +65,11 @@ def test_a_roomy_cap_lets_calls_run_side_by_side(rig):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_reply_that_the_cap_cut_short_is_never_delivered(rig, stream):
+def test_a_reply_that_the_cap_cut_short_ends_in_an_error_and_is_not_scored(rig, stream):
     r = rig(writes(1000), price=A_DOLLAR_A_TOKEN, meter=Meter(600))
-    with pytest.raises(openai.APIStatusError, match="cost budget"):
-        r.ask(stream=stream)
+    with pytest.raises(openai.APIError, match="cost budget"):
+        for chunk in r.ask(stream=stream):
+            assert not chunk.choices[0].finish_reason
     assert isinstance(r.session.failure, BudgetSpent)
     assert 0 < r.session.usage.cost == r.gateway.meter.spent <= 600
 
@@ -82,6 +83,14 @@ def test_a_long_reply_is_not_shortened_by_a_cap_that_can_pay_for_it(rig):
     r = rig(writes(6000), price="1,1", meter=Meter(1))
     assert [r.ask().usage.completion_tokens for _ in range(2)] == [6000, 6000]
     assert len(r.server.requests) == r.session.usage.model_calls == 3
+
+
+def test_a_stream_that_outgrows_what_was_set_aside_has_room_the_next_time(rig):
+    r = rig(writes(5000), price="1,1", meter=Meter(1))
+    with pytest.raises(openai.APIError, match="outgrew"):
+        list(r.ask(stream=True))
+    assert isinstance(r.session.failure, LostRollout)
+    assert list(r.ask(stream=True))[-1].choices[0].finish_reason == "stop"
 
 
 def test_a_spent_budget_can_be_raised(rig):

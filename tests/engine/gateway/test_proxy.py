@@ -1,13 +1,14 @@
 import base64
 import http.client
 import json
+import socket
 
 import httpx2
 import pytest
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.gateway.proxy import Proxy
-from optimizer.engine.gateway.wire import Listener
+from optimizer.sandbox.network.hosts import Hosts
+from optimizer.testing.listener import Listener
 
 
 @pytest.fixture
@@ -87,9 +88,26 @@ def test_model_calls_work_when_sent_through_the_proxy(rig):
     ],
 )
 def test_what_a_declaration_covers(declared, host, port, allowed):
-    assert Proxy([declared]).allows(host, port) is allowed
+    assert Hosts([declared]).allows(host, port) is allowed
 
 
 def test_a_bad_declaration_is_refused():
     with pytest.raises(UsageError, match=r"a\.test:web"):
-        Proxy(["a.test:web"])
+        Hosts(["a.test:web"])
+
+
+def test_a_body_in_chunks_goes_on_and_a_request_behind_it_does_not(rig):
+    with socket.create_server(("127.0.0.1", 0)) as site:
+        credentials = rig(hosts=["127.0.0.1"]).session.credentials
+        login = base64.b64encode(f"rollout:{credentials.token}".encode()).decode()
+        url = f"http://127.0.0.1:{site.getsockname()[1]}"
+        head = f"Host: x\r\nProxy-Authorization: Basic {login}\r\nTransfer-Encoding: chunked\r\n\r\n"
+        requests = (
+            f"POST {url}/first HTTP/1.1\r\n{head}4\r\ndata\r\n0\r\n\r\nGET {url}/second HTTP/1.1\r\n\r\n"
+        )
+        with socket.create_connection(("127.0.0.1", httpx2.URL(credentials.url).port)) as client:
+            client.sendall(requests.encode())
+            connection = site.accept()[0]
+        with connection, connection.makefile("rb") as received:
+            text = received.read()
+    assert text.startswith(b"POST /first ") and text.endswith(b"\r\ndata\r\n0\r\n\r\n")

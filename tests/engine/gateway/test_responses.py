@@ -5,8 +5,8 @@ import pydantic
 import pytest
 
 from optimizer.engine.gateway import Meter
-from optimizer.engine.gateway.wire import Listener, error_body
 from optimizer.testing import Reply, call
+from optimizer.testing.listener import Listener, error_body
 
 TOOLS = [{"type": "function", "name": "add", "parameters": {"type": "object"}}]
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
-from optimizer.engine.models.routing import Routing
+from optimizer.engine.models.pool import Routing
 from optimizer.testing import Reply
 
 ASK = {"messages": [{"role": "user", "content": "Hello?"}]}
@@ -233,3 +233,28 @@ def test_a_session_tells_of_refusals_and_cut_off_replies_but_not_of_a_mended_ove
     list(r.ask(stream=True))
     finished = r.session.finish()
     assert "Bad role" in finished["refusal"] and finished["cut_off"]
+
+
+@pytest.mark.parametrize("window", [100, 3])
+def test_the_steps_of_an_agent_hold_each_message_once(rig, window):
+    r = rig()
+    history = [{"role": "user", "content": f"Turn {turn}."} for turn in range(8)]
+    sent = [history[:end][-window:] for end in range(1, 9)]
+    for messages in sent:
+        r.client.chat.completions.create(model="m", messages=messages)
+        r.client.responses.create(model="m", input=messages)
+    recorded = [step.input["messages"] for step in r.session.steps]
+    assert recorded[::2] == recorded[1::2] == sent
+    kept = recorded + [conversation.messages[:-1] for conversation in r.session.conversations.values()]
+    assert len({id(message) for messages in kept for message in messages}) == len(history)
+
+
+def test_a_call_is_not_tried_again_once_its_rollout_has_ended(rig):
+    def end_and_fail(body):
+        r.session.end()
+        return Reply(status=429, headers={"Retry-After": "500"})
+
+    r = rig(end_and_fail)
+    with pytest.raises(openai.APIStatusError, match="stopped"):
+        r.ask()
+    assert len(r.server.requests) == 1

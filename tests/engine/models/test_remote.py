@@ -7,10 +7,10 @@ import time
 import pytest
 
 from optimizer.core import chunks
-from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
-from optimizer.engine.gateway.wire import Listener
-from optimizer.engine.models import Attempts, BadRequest, Models, default_model, shared
+from optimizer.core.errors import LostRollout, Outage, UsageError
+from optimizer.engine.models import BadRequest, Models, default_model, shared
 from optimizer.testing import Reply, ScriptedServer, call
+from optimizer.testing.listener import Listener
 
 NAME = "openai/scripted"
 ASK = {"messages": [{"role": "user", "content": "Hello?"}]}
@@ -190,13 +190,6 @@ def test_a_fault_that_outlasts_the_patience_is_an_outage(serve, fault, patience)
     serve(fault)
     with Models(patience=patience) as models, pytest.raises(Outage, match="--patience"):
         models.complete(NAME, ASK)
-
-
-def test_the_wait_can_be_stopped(serve, models):
-    attempts = Attempts()
-    serve(lambda body: attempts.stop.set() or Reply(status=429, headers={"Retry-After": "500"}))
-    with pytest.raises(Stopped):
-        models.complete(NAME, ASK, attempts)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,20 @@
 """Anthropic's Messages API, as the `anthropic` SDK speaks it."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import CONTENT_FILTER, Fault
+from optimizer.core.faults import CONTENT_FILTER
 from optimizer.engine.gateway.formats import base
-from optimizer.engine.models import Profile
+from optimizer.engine.models import names
 from optimizer.engine.models.chat import PROBE
+from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.model import Model
 from optimizer.engine.models.prices import count
+from optimizer.engine.models.streams import Stage
 
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version")
 _RUN_BY_THE_PROGRAM = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_")
@@ -25,43 +28,55 @@ _FINISH_REASONS = {
 _STOP_REASONS = {"length": "max_tokens", CONTENT_FILTER: "refusal"}
 
 
-class Messages(base.Request):
+class Messages(base.Translatable):
     api = "Anthropic API"
+    sdk = "anthropic"
+    count_field = "input_tokens"
+    events_before_text = 2
 
     def __init__(self, body: Json, headers: Mapping[str, str]) -> None:
         super().__init__(body)
         self.streamed = bool(body.get("stream"))
-        self.limit = body.get("max_tokens")
         self._headers = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
 
-    def goes_unchanged_to(self, model: Profile) -> bool:
+    def goes_unchanged_to(self, model: Model) -> bool:
         return model.name.startswith("anthropic/")
 
-    def unbounded(self) -> list[str]:
+    def forward(self, model: Model) -> Forward:
+        for other in self._other_models():
+            names.check_allowed(f"anthropic/{other}")
         kinds = [tool.get("type") or "custom" for tool in self.body.get("tools") or ()]
         hosted = [f'the tool "{kind}"' for kind in kinds if not kind.startswith(_RUN_BY_THE_PROGRAM)]
-        return hosted + [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)]
+        return Forward(
+            model,
+            "/v1/messages",
+            {**self.body, "model": model.id},
+            _completion,
+            smallest={**PROBE, "model": model.id},
+            own=True,
+            headers=self._headers,
+            stage=_stage,
+            limit=self.body.get("max_tokens"),
+            limit_at=("max_tokens",),
+            unbounded=hosted + [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)],
+        )
 
-    def other_models(self) -> list[str]:
+    def _other_models(self) -> list[str]:
+        """Those that the provider would call besides the one that serves the request."""
         fallbacks = self.body.get("fallbacks") or []
         if isinstance(fallbacks, str):  # The provider would choose.
             return [fallbacks]
         return [entry["model"] for entry in (*fallbacks, *(self.body.get("tools") or ())) if "model" in entry]
 
-    def forward(self, model: str, limit: int | None) -> Forward:
-        body = {**self.body, "model": model, **({"max_tokens": limit} if limit else {})}
-        return Forward("/v1/messages", body, _completion, {**PROBE, "model": model}, True, self._headers)
+    def counting(self, model: Model) -> Forward:
+        route, body = "/v1/messages/count_tokens", {**self.body, "model": model.id}
+        smallest = {"model": model.id, "messages": PROBE["messages"]}
+        return Forward(model, route, body, base.no_completion, smallest, own=True, headers=self._headers)
 
-    def counting(self, model: str) -> Forward:
-        """The request for the count of its input tokens, which is free."""
-        body = {**self.body, "model": model}
-        smallest = {"model": model, "messages": PROBE["messages"]}
-        return Forward("/v1/messages/count_tokens", body, base.no_completion, smallest, True, self._headers)
+    def error_event(self, status: int, error: Json) -> Json:
+        return {"type": "error", "error": error}
 
-    def count_reply(self, tokens: int) -> Json:
-        return {"input_tokens": tokens}
-
-    def reply_from(self, completion: Json, id: str) -> Json:
+    def _reply(self, completion: Json) -> Json:
         choice, usage = completion["choices"][0], completion["usage"]
         message = choice["message"]
         calls = message.get("tool_calls") or ()
@@ -69,10 +84,10 @@ class Messages(base.Request):
         blocks = [base.text_part(text)] if text or not calls else []
         for place, call in enumerate(calls):
             made = {"name": call["function"]["name"], "input": base.arguments_of(call)}
-            blocks.append({"type": "tool_use", "id": call.get("id") or f"toolu_{id}_{place}", **made})
+            blocks.append({"type": "tool_use", "id": call.get("id") or f"toolu_{self.id}_{place}", **made})
         usual = "tool_use" if calls else "end_turn"
         return {
-            "id": f"msg_{id}",
+            "id": f"msg_{self.id}",
             "type": "message",
             "role": "assistant",
             "model": completion.get("model"),
@@ -82,8 +97,11 @@ class Messages(base.Request):
             "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
         }
 
-    def stream_of(self, events: list[Json]) -> Iterable[Json]:
-        return _split(events[0]) if events[0]["type"] == "message" else events
+    def stream_of(self, events: list[Json]) -> list[base.Event]:
+        return list(_events(events[0]) if events[0]["type"] == "message" else events)
+
+    def _split(self, reply: Json) -> list[Json]:
+        return list(_events(reply))
 
     def _as_chat(self) -> Json:
         body = self.body
@@ -175,6 +193,12 @@ def _calls(blocks: list[Json]) -> list[Json]:
     return [base.tool_call(block["id"], block["name"], block["input"]) for block in made]
 
 
+def _stage(event: Json) -> Stage:
+    if event["type"] in ("message", "message_delta", "message_stop"):
+        return "closing"
+    return "saying" if event["type"] == "content_block_delta" else "opening"
+
+
 def _completion(events: list[Json]) -> Json:
     reply = events[0] if events[0]["type"] == "message" else _join(events)
     blocks = reply["content"]
@@ -206,7 +230,7 @@ def _usage(usage: Json) -> Json:
 
 def _join(events: list[Json]) -> Json:
     if not any(event["type"] == "message_stop" for event in events):
-        raise Fault(0, "the stream ended before the reply did")
+        raise Fault(0, BROKE_OFF)
     reply: Json = {}
     blocks: dict[int, Json] = {}
     for event in deepcopy(events):
@@ -227,7 +251,7 @@ def _join(events: list[Json]) -> Json:
     return {**reply, "content": list(blocks.values())}
 
 
-def _split(reply: Json) -> Iterator[Json]:
+def _events(reply: Json) -> Iterator[Json]:
     yield {"type": "message_start", "message": {**reply, "content": [], "stop_reason": None}}
     for index, block in enumerate(reply["content"]):
         start, delta = block, None

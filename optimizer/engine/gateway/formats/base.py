@@ -1,59 +1,114 @@
-"""What the gateway needs to know of a request that is not a chat completion."""
+"""What the gateway needs to know of a request, in whichever format it came."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.engine.models import Profile
 from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.model import Model
+
+Event = Json | str
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
 class Request(ABC):
-    api: str
+    chat: Json
+    """The request as a chat completion's, which is how it is recorded, and sent to other endpoints."""
+    lost: Sequence[str] = ()
+    """What `chat` could not express."""
+    sdk: str
+    """The provider whose SDK made it."""
+    api = "chat completions"
     """The format's name, for messages."""
     streamed: bool
-    limit: int | None
-    """On the tokens of each reply."""
-    copies = 1
-    unseen_input = 0
-    """Tokens that the provider adds from an earlier reply."""
+    id = ""
+    """For its reply."""
+
+    @abstractmethod
+    def reply_from(self, completion: Json) -> Json: ...
+
+    @abstractmethod
+    def events_for(self, chunk: Json) -> list[Event]:
+        """What goes on at once of one chunk of a chat completion."""
+
+    @abstractmethod
+    def ending(self, reply: Json) -> list[Event]:
+        """What remains to be sent after the events for every chunk."""
+
+    def error_event(self, status: int, error: Json) -> Json:
+        """What makes the SDK raise in mid-stream."""
+        return {"error": error}
+
+
+class Translatable(Request):
+    """A request that goes unchanged to its own provider, and as a chat completion to any other.
+
+    When its stream is translated, text goes on as it comes, and tool calls once the reply is whole.
+    """
+
+    lost: list[str]
+    count_field: str
+    """Of the reply to a request for a count of tokens."""
+    events_before_text: int
+    """How many of `_split`'s events come before the one with the text."""
 
     def __init__(self, body: Json) -> None:
         self.body = body
-        self.lost: list[str] = []
-        """What `chat` could not express."""
+        self.lost = []
         self.chat = self._as_chat()
-        """The request as a chat completion's, which is how it is recorded, and sent to other endpoints."""
+        self._has_said = False
 
     @abstractmethod
     def _as_chat(self) -> Json: ...
 
     @abstractmethod
-    def goes_unchanged_to(self, model: Profile) -> bool: ...
+    def _split(self, reply: Json) -> list[Json]:
+        """The events that would have delivered a whole reply, with its text in one."""
 
     @abstractmethod
-    def unbounded(self) -> list[str]:
-        """What makes the provider bill for more than the request shows."""
-
-    def other_models(self) -> list[str]:
-        """Those that the provider would call besides the one that serves the request."""
-        return []
+    def goes_unchanged_to(self, model: Model) -> bool: ...
 
     @abstractmethod
-    def forward(self, model: str, limit: int | None) -> Forward:
-        """The request for its own provider, where the model has this name."""
+    def forward(self, model: Model) -> Forward: ...
 
-    @abstractmethod
-    def reply_from(self, completion: Json, id: str) -> Json: ...
+    def counting(self, model: Model) -> Forward:
+        """The request for the count of its input tokens, where the format has one."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def stream_of(self, events: list[Json]) -> Iterable[Json]:
-        """A provider's events as they are, or those that would have delivered one whole reply."""
+    def stream_of(self, events: list[Json]) -> list[Event]:
+        """The last of a provider's events. If it answered whole, those that would have delivered that."""
+        return list(events)
 
-    def note(self, events: list[Json], completion: Json) -> None:  # noqa: B027
+    def note(self, events: list[Json], completion: Json) -> None:
         """Told what the program is about to get."""
+
+    def events_for(self, chunk: Json) -> list[Event]:
+        deltas = [choice["delta"] for choice in chunk["choices"] if not choice.get("index")]
+        if not (text := "".join(delta.get("content") or "" for delta in deltas)):
+            return []
+        choice = {"message": {"content": text}, "finish_reason": None}
+        events = self._split(self._reply({**chunk, "choices": [choice], "usage": _NO_USAGE}))
+        start = self.events_before_text if self._has_said else 0
+        self._has_said = True
+        return self._stamped(events[start : self.events_before_text + 1])
+
+    def ending(self, reply: Json) -> list[Event]:
+        start = self.events_before_text + 1 if self._has_said else 0
+        return self._stamped(self._split(reply)[start:])
+
+    def reply_from(self, completion: Json) -> Json:
+        reply = self._reply(completion)
+        self.note([reply], completion)
+        return reply
+
+    @abstractmethod
+    def _reply(self, completion: Json) -> Json: ...
+
+    def _stamped(self, events: list[Json]) -> list[Event]:
+        """Events of our own making, as they go out."""
+        return list(events)
 
 
 def without_nones(data: Json) -> Json:

@@ -11,6 +11,7 @@ from optimizer.core.chunks import Json
 from optimizer.engine.gateway.formats import gemini
 from optimizer.engine.models import BadRequest, tokens
 from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.model import Model
 
 Vector = Sequence[float]
 
@@ -34,7 +35,7 @@ class Embeddings:
         self.texts: list[Any] = [given] if is_one else list(given)
         self._body = body
 
-    def batch(self, model: str) -> Batch:
+    def batch(self, model: Model) -> Batch:
         settings = {
             key: value for key, value in self._body.items() if key not in ("input", "encoding_format")
         }
@@ -47,7 +48,7 @@ class Embeddings:
             for index, vector in enumerate(vectors)
         ]
         usage = {"prompt_tokens": read, "total_tokens": read}
-        return {"object": "list", "model": model.partition("/")[2], "data": data, "usage": usage}
+        return {"object": "list", "model": model, "data": data, "usage": usage}
 
 
 class EmbedContents:
@@ -60,13 +61,14 @@ class EmbedContents:
         self._requests = [gemini.camel(request) for request in ([body] if self._is_one else body["requests"])]
         self.texts = [_text(request) for request in self._requests]
 
-    def batch(self, model: str) -> Batch:
-        provider, _, name = model.partition("/")
-        if provider == "gemini":
-            inputs = [{**request, "model": f"models/{name}"} for request in self._requests]
-            return Batch(inputs, {}, partial(self._forward, name))
+    def batch(self, model: Model) -> Batch:
+        if model.name.startswith("gemini/"):
+            inputs = [{**request, "model": f"models/{model.id}"} for request in self._requests]
+            return Batch(inputs, {}, partial(self._forward, model))
         if any("text" not in part for request in self._requests for part in request["content"]["parts"]):
-            raise BadRequest(f"Only text can be embedded by {model}. Pass --embedding-model gemini/NAME.")
+            raise BadRequest(
+                f"Only text can be embedded by {model.name}. Pass --embedding-model gemini/NAME."
+            )
         size = self._requests[0].get("outputDimensionality") if self._requests else None
         return _compatible(self.texts, {"dimensions": size} if size else {}, model)
 
@@ -74,27 +76,28 @@ class EmbedContents:
         embeddings = [{"values": list(vector)} for vector in vectors]
         return {"embedding": embeddings[0]} if self._is_one else {"embeddings": embeddings}
 
-    def _forward(self, model: str, requests: list[Json]) -> Forward:
+    def _forward(self, model: Model, requests: list[Json]) -> Forward:
         def read(events: list[Json]) -> Json:
             counted = (events[0].get("usageMetadata") or {}).get("promptTokenCount")
             usage = {"prompt_tokens": counted or tokens.estimate([_text(request) for request in requests])}
             vectors = [embedding["values"] for embedding in events[0]["embeddings"]]
             return {"choices": [], "usage": usage, "vectors": vectors}
 
-        smallest = {"requests": [{"model": f"models/{model}", "content": {"parts": [{"text": "OK"}]}}]}
-        route = gemini.path(self._version, model, "batchEmbedContents")
-        return Forward(route, {"requests": requests}, read, smallest, own=True)
+        smallest = {"requests": [{"model": f"models/{model.id}", "content": {"parts": [{"text": "OK"}]}}]}
+        route = gemini.path(self._version, model.id, "batchEmbedContents")
+        return Forward(model, route, {"requests": requests}, read, smallest, own=True, copies=0)
 
 
 def _text(request: Json) -> str:
     return "\n".join(part.get("text") or "" for part in request["content"]["parts"])
 
 
-def _compatible(texts: list[Any], settings: Json, model: str) -> Batch:
-    settings = {**settings, "model": model.partition("/")[2]}
+def _compatible(texts: list[Any], settings: Json, model: Model) -> Batch:
+    settings = {**settings, "model": model.id}
 
     def forward(inputs: list[Any]) -> Forward:
-        return Forward("/embeddings", {**settings, "input": inputs}, _vectors, {**settings, "input": ["OK"]})
+        body, smallest = {**settings, "input": inputs}, {**settings, "input": ["OK"]}
+        return Forward(model, "/embeddings", body, _vectors, smallest, copies=0)
 
     return Batch(texts, settings, forward)
 

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import CONTENT_FILTER, Fault
+from optimizer.core.faults import CONTENT_FILTER
 from optimizer.engine.gateway.formats import base
-from optimizer.engine.models import Profile
 from optimizer.engine.models.chat import PROBE
+from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.model import Model
 from optimizer.engine.models.prices import count
+from optimizer.engine.models.streams import Stage
 
 _SMALLEST = {"contents": [{"role": "user", "parts": [{"text": PROBE["messages"][0]["content"]}]}]}
 _SETTINGS = {
@@ -40,8 +41,11 @@ def camel(data: Json | None) -> Json:
     }
 
 
-class GenerateContent(base.Request):
+class GenerateContent(base.Translatable):
     api = "Gemini API"
+    sdk = "gemini"
+    count_field = "totalTokens"
+    events_before_text = 0
 
     def __init__(self, body: Json, version: str, model: str, method: str) -> None:
         self._config = camel(camel(body).get("generationConfig"))
@@ -49,35 +53,40 @@ class GenerateContent(base.Request):
         self._version = version
         self._asked = model
         self.streamed = method == "streamGenerateContent"
-        self.limit = self._config.get("maxOutputTokens")
-        self.copies = self._config.get("candidateCount") or 1
         super().__init__(camel(body))
 
-    def goes_unchanged_to(self, model: Profile) -> bool:
+    def goes_unchanged_to(self, model: Model) -> bool:
         return model.name.startswith("gemini/")
 
-    def unbounded(self) -> list[str]:
+    def _unbounded(self) -> list[str]:
         kinds = [kind for tool in self.body.get("tools") or () for kind in camel(tool)]
         hosted = [f'the tool "{kind}"' for kind in kinds if kind != "functionDeclarations"]
         return hosted + (['"cachedContent"'] if self.body.get("cachedContent") else [])
 
-    def forward(self, model: str, limit: int | None) -> Forward:
-        body = self.body
-        if limit != self.limit:
-            body = {**body, "generationConfig": {**self._config, "maxOutputTokens": limit}}
+    def forward(self, model: Model) -> Forward:
         method = "streamGenerateContent?alt=sse" if self.streamed else "generateContent"
-        smallest = {**_SMALLEST, "generationConfig": {"maxOutputTokens": PROBE["max_tokens"]}}
-        return Forward(path(self._version, model, method), body, _completion, smallest, own=True)
+        return Forward(
+            model,
+            path(self._version, model.id, method),
+            {**self.body, "generationConfig": self._config} if self._config else self.body,
+            _completion,
+            smallest={**_SMALLEST, "generationConfig": {"maxOutputTokens": PROBE["max_tokens"]}},
+            own=True,
+            stage=_stage,
+            limit=self._config.get("maxOutputTokens"),
+            limit_at=("generationConfig", "maxOutputTokens"),
+            copies=self._config.get("candidateCount") or 1,
+            unbounded=self._unbounded(),
+        )
 
-    def counting(self, model: str) -> Forward:
-        """The request for the count of its input tokens, which is free."""
-        route = path(self._version, model, "countTokens")
-        return Forward(route, self.body, base.no_completion, _SMALLEST, own=True)
+    def counting(self, model: Model) -> Forward:
+        route = path(self._version, model.id, "countTokens")
+        return Forward(model, route, self.body, base.no_completion, _SMALLEST, own=True)
 
-    def count_reply(self, tokens: int) -> Json:
-        return {"totalTokens": tokens}
+    def error_event(self, status: int, error: Json) -> Json:
+        return {"error": {"code": status, "message": error["message"], "status": error["code"]}}
 
-    def reply_from(self, completion: Json, id: str) -> Json:
+    def _reply(self, completion: Json) -> Json:
         usage = completion["usage"]
         return {
             "candidates": [_candidate(choice, index) for index, choice in enumerate(completion["choices"])],
@@ -87,11 +96,18 @@ class GenerateContent(base.Request):
                 "totalTokenCount": usage["total_tokens"],
             },
             "modelVersion": completion.get("model"),
-            "responseId": id,
+            "responseId": self.id,
         }
 
-    def stream_of(self, events: list[Json]) -> Iterable[Json]:
-        return events  # A whole reply is also a stream's one chunk.
+    def _split(self, reply: Json) -> list[Json]:
+        first, *others = reply["candidates"]
+        said, *calls = first["content"]["parts"]
+        if not said.get("text"):
+            return [reply]
+        text = {"index": 0, "content": {"role": "model", "parts": [said]}}
+        rest = {**first, "content": {"role": "model", "parts": calls or [{"text": ""}]}}
+        head = {key: reply[key] for key in ("modelVersion", "responseId")}
+        return [{**head, "candidates": [text]}, {**reply, "candidates": [rest, *others]}]
 
     def _as_chat(self) -> Json:
         messages = []
@@ -99,7 +115,7 @@ class GenerateContent(base.Request):
             messages.append({"role": "system", "content": self._content(_parts(system))})
         for content in self.body["contents"]:
             messages += self._messages(content, len(messages))
-        self.lost += self.unbounded()
+        self.lost += self._unbounded()
         chat = {
             "model": self._asked,
             "messages": messages,
@@ -224,6 +240,13 @@ def _candidate(choice: Json, index: int) -> Json:
     return {"index": index, "content": {"role": "model", "parts": parts}, "finishReason": finish}
 
 
+def _stage(event: Json) -> Stage:
+    candidates = event.get("candidates") or ()
+    if any(candidate.get("finishReason") for candidate in candidates):
+        return "closing"
+    return "saying" if candidates else "opening"
+
+
 def _completion(events: list[Json]) -> Json:
     """Of the first candidate. The usage covers them all."""
     candidates = [
@@ -233,7 +256,7 @@ def _completion(events: list[Json]) -> Json:
     blocked = any((event.get("promptFeedback") or {}).get("blockReason") for event in events)
     reason = "".join(candidate.get("finishReason") or "" for candidate in candidates)
     if not (reason or blocked):
-        raise Fault(0, "the stream ended before the reply did")
+        raise Fault(0, BROKE_OFF)
     if blocked or _FILTERED.search(reason):
         reason = CONTENT_FILTER
     text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))

@@ -1,17 +1,20 @@
 """OpenAI's Responses API, as the `openai` SDK speaks it."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import Fault
 from optimizer.engine.gateway.formats import base
-from optimizer.engine.models import Profile, is_embedded, responses
+from optimizer.engine.models import responses
 from optimizer.engine.models.chat import PROBE
+from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
+from optimizer.engine.models.model import Model
+from optimizer.engine.models.streams import Stage
 
 _OPENAIS_OWN = re.compile(r"azure/|openai/(gpt-(?!oss)|o\d|chatgpt|codex|computer-use|ft:)")
 _KEPT_BY_THE_PROVIDER = ("conversation", "prompt", "background")
@@ -26,47 +29,60 @@ class Conversation:
     tokens: int
 
 
-class Responses(base.Request):
+class Responses(base.Translatable):
     api = "Responses API"
+    events_before_text = 4
 
-    def __init__(self, body: Json, conversations: dict[str, Conversation]) -> None:
+    def __init__(self, body: Json, sdk: str, conversations: dict[str, Conversation]) -> None:
+        self.sdk = sdk
         self.streamed = bool(body.get("stream"))
-        self.limit = body.get("max_output_tokens")
         self._conversations = conversations
         self._previous = conversations.get(body.get("previous_response_id") or "")
-        self.unseen_input = self._previous.tokens if self._previous else 0
         self._history = list(self._previous.messages) if self._previous else []
+        self._numbers = itertools.count()
         super().__init__(body)
 
-    def goes_unchanged_to(self, model: Profile) -> bool:
+    def goes_unchanged_to(self, model: Model) -> bool:
         """Other endpoints have part of this API or none, so they get it only when nothing else would do."""
-        if self.lost:
-            return not is_embedded(model.name)
-        return bool(_OPENAIS_OWN.match(model.name))
+        if not (model.provider and model.quirks.has_responses):
+            return False
+        return bool(self.lost or _OPENAIS_OWN.match(model.name))
 
-    def unbounded(self) -> list[str]:
+    def forward(self, model: Model) -> Forward:
         kinds = [tool["type"] for tool in self.body.get("tools") or ()]
         hosted = [f'the tool "{kind}"' for kind in kinds if kind not in _RUN_BY_THE_PROGRAM]
-        return hosted + self._stored()
+        return Forward(
+            model,
+            "/responses",
+            {**self.body, "model": model.id},
+            _completion,
+            smallest=responses.request_of({**PROBE, "model": model.id}),
+            stage=_stage,
+            limit=self.body.get("max_output_tokens"),
+            limit_at=("max_output_tokens",),
+            unseen_input=self._previous.tokens if self._previous else 0,
+            unbounded=hosted + self._stored(),
+        )
 
-    def forward(self, model: str, limit: int | None) -> Forward:
-        body = {**self.body, "model": model, **({"max_output_tokens": limit} if limit else {})}
-        return Forward("/responses", body, _completion, responses.request_of({**PROBE, "model": model}))
+    def stream_of(self, events: list[Json]) -> list[base.Event]:
+        return self._stamped(self._split(events[0])) if "output" in events[0] else list(events)
 
-    def reply_from(self, completion: Json, id: str) -> Json:
-        return _response(self.body, completion, id)
+    def _reply(self, completion: Json) -> Json:
+        return _response(self.body, completion, self.id)
 
-    def stream_of(self, events: list[Json]) -> Iterable[Json]:
-        if "output" not in events[0]:
-            return events
-        return ({**event, "sequence_number": number} for number, event in enumerate(_events(events[0])))
+    def _split(self, reply: Json) -> list[Json]:
+        return list(_events(reply))
+
+    def _stamped(self, events: list[Json]) -> list[base.Event]:
+        return [{**event, "sequence_number": next(self._numbers)} for event in events]
 
     def note(self, events: list[Json], completion: Json) -> None:
         response = _whole(events)
         said = responses.completion_of(response)["choices"][0]["message"]
         message = base.assistant_message(base.text_of(said), said.get("tool_calls", []))
         tokens = completion["usage"]["total_tokens"]
-        self._conversations[response.get("id", "")] = Conversation([*self._history, message], tokens)
+        history = self.chat["messages"][bool(self.body.get("instructions")) :]
+        self._conversations[response.get("id", "")] = Conversation([*history, message], tokens)
 
     def _stored(self) -> list[str]:
         stored = [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)]
@@ -146,12 +162,18 @@ class Responses(base.Request):
         return base.plain_content(parts)
 
 
+def _stage(event: Json) -> Stage:
+    if "type" not in event or event["type"] in responses.ENDINGS:
+        return "closing"
+    return "saying" if event["type"].endswith(".delta") else "opening"
+
+
 def _whole(events: list[Json]) -> Json:
     last = events[-1]
     if "type" not in last:
         return last
-    if last["type"] not in ("response.completed", "response.incomplete", "response.failed"):
-        raise Fault(0, "the stream ended before the reply did")
+    if last["type"] not in responses.ENDINGS:
+        raise Fault(0, BROKE_OFF)
     return dict(last["response"])
 
 

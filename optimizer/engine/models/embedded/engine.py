@@ -23,8 +23,8 @@ def setting(name: str, default: int, least: int = 1) -> int:
     return int(text)
 
 
-def context_tokens() -> int:
-    return setting("OPTIMIZE_CONTEXT", 8192, least=256)
+def context_tokens(default: int = 8192) -> int:
+    return setting("OPTIMIZE_CONTEXT", default, least=256)
 
 
 def slots() -> int:

@@ -7,7 +7,7 @@ import itertools
 import json
 from dataclasses import dataclass, field
 
-from optimizer.engine.gateway.wire import Listener
+from optimizer.testing.listener import Listener
 
 KEY = "sk-standin-0123456789"
 

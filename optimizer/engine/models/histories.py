@@ -1,4 +1,4 @@
-"""Changes to a conversation's history that some endpoints insist on, each known by the words of a refusal."""
+"""A conversation's history as an endpoint must get it. Each of `REPAIRS` is known by a refusal's words."""
 
 import hashlib
 import re
@@ -7,12 +7,38 @@ from functools import partial
 
 from optimizer.core import reasoning
 from optimizer.core.chunks import Json
+from optimizer.core.reasoning import FIELDS, ORIGIN, PARTS
 
 Repair = Callable[[list[Json]], list[Json]]
 
+MARKS = (ORIGIN, PARTS)
+"""Our own fields in a message, which only `for_model` takes out."""
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """Gemini's own placeholder, for a call that it did not make."""
 _REFUSED = r"(unsupported|not (permitted|allowed|supported)|extra_forbidden|unknown|unrecogni[sz]ed)"
+
+
+def for_model(message: Json, model: str) -> Json:
+    """A message of the history as `model` should get it: with its own state, and with no other model's."""
+    message = dict(message)
+    if message.pop(ORIGIN, model) != model:
+        return without(message, *FIELDS)
+    if parts := message.pop(PARTS, None):
+        thinking = {**parts[-1], "thinking": [{"type": "text", "text": reasoning.text({PARTS: parts})}]}
+        said = message.get("content") or []
+        message["content"] = [
+            thinking,
+            *([{"type": "text", "text": said}] if isinstance(said, str) else said),
+        ]
+    return message
+
+
+def without(message: Json, *fields: str) -> Json:
+    """The message with these fields taken from it and from its tool calls."""
+    kept = {key: value for key, value in message.items() if key not in fields}
+    if kept.get("tool_calls"):
+        kept["tool_calls"] = [without(call, *fields) for call in kept["tool_calls"]]
+    return kept
 
 
 def _add_reasoning(messages: list[Json]) -> list[Json]:
@@ -67,7 +93,7 @@ def _rename_developer(messages: list[Json]) -> list[Json]:
 
 
 def _drop(field: str, messages: list[Json]) -> list[Json]:
-    return [reasoning.without(message, field) for message in messages]
+    return [without(message, field) for message in messages]
 
 
 REPAIRS: dict[str, Repair] = {
@@ -78,6 +104,6 @@ REPAIRS: dict[str, Repair] = {
     r"\bdeveloper\b": _rename_developer,
     **{
         rf"(?=.*{_REFUSED})(?=.*messages)(?=.*\b{field}\b)": partial(_drop, field)
-        for field in (*reasoning.FIELDS, "refusal", "annotations", "audio", "function_call", "parsed")
+        for field in (*FIELDS, "refusal", "annotations", "audio", "function_call", "parsed")
     },
 }

@@ -1,4 +1,4 @@
-"""A small HTTP/1.1 server on loopback: a thread per connection, JSON and server-sent events."""
+"""The scripted server's HTTP: a thread per connection, which a script may block or drop."""
 
 import contextlib
 import json
@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-MAX_BODY = 64 << 20
 _POLL_SECONDS = 0.05  # How long closing a listener may take.
 
 
@@ -23,39 +22,21 @@ class Exchange(BaseHTTPRequestHandler):
     def _answer(self) -> None:
         self.server.answer(self)
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = do_CONNECT = _answer
+    do_GET = do_POST = _answer
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
     def body(self) -> bytes:
-        """Raises ValueError for a body that is too large or badly framed."""
-        if "chunked" not in self.headers.get("Transfer-Encoding", "").lower():
-            return self._read(int(self.headers.get("Content-Length") or 0), MAX_BODY)
-        data = bytearray()
-        while size := int(self.rfile.readline(100).split(b";")[0], 16):
-            data += self._read(size, MAX_BODY - len(data))
-            self.rfile.readline(100)
-        self.rfile.readline(100)
-        return bytes(data)
+        return self.rfile.read(int(self.headers.get("Content-Length") or 0))
 
-    def _read(self, size: int, room: int) -> bytes:
-        if not 0 <= size <= room:
-            self.close_connection = True
-            raise ValueError(f"a request may hold at most {MAX_BODY >> 20} MiB")
-        if len(data := self.rfile.read(size)) < size:
-            raise ConnectionResetError("the client went away in mid-request")
-        return data
-
-    def reply(
-        self, status: int, data: Any, headers: Mapping[str, str] | None = None, reason: str = ""
-    ) -> None:
+    def reply(self, status: int, data: Any, headers: Mapping[str, str] | None = None) -> None:
         """Sends `data` as JSON, or as it is if bytes."""
         payload = data if isinstance(data, bytes) else json.dumps(data).encode()
         fields = {"Content-Type": "application/json", **(headers or {}), "Content-Length": str(len(payload))}
         if self.close_connection:
             fields["Connection"] = "close"
-        self._send_head(status, fields, reason)
+        self._send_head(status, fields)
         self.wfile.write(payload)
 
     def begin_events(self) -> None:
@@ -69,16 +50,8 @@ class Exchange(BaseHTTPRequestHandler):
     def end_events(self) -> None:
         self.wfile.write(b"0\r\n\r\n")
 
-    def hung_up(self) -> bool:
-        try:
-            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return False
-        except OSError:
-            return True
-
-    def _send_head(self, status: int, fields: Mapping[str, str], reason: str = "") -> None:
-        self.send_response_only(status, reason.encode("latin-1", "replace").decode("latin-1") or None)
+    def _send_head(self, status: int, fields: Mapping[str, str]) -> None:
+        self.send_response_only(status)
         for name, value in fields.items():
             self.send_header(name, value)
         self.end_headers()

@@ -1,0 +1,301 @@
+"""The path of every model call: decoded, routed, reserved for, sent with retries, and recorded."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from optimizer.core.chunks import Json
+from optimizer.core.errors import LostRollout, OptimizerError, Stopped, UsageError
+from optimizer.core.faults import CONTENT_FILTER, MALFORMED_CALL, BadRequest
+from optimizer.core.values import Step
+from optimizer.engine.gateway.formats.base import Event, Request, Translatable
+from optimizer.engine.gateway.formats.embeddings import EmbedContents, Embeddings
+from optimizer.engine.gateway.session import GAVE_UP, Session
+from optimizer.engine.gateway.vectors import VectorCache
+from optimizer.engine.models import Models, chat, is_embedded, tokens
+from optimizer.engine.models.faults import NoRoute
+from optimizer.engine.models.meter import Meter
+from optimizer.engine.models.model import Attempts, Model, Outgoing
+from optimizer.engine.models.pool import Routing
+from optimizer.engine.models.prices import Account
+from optimizer.engine.models.streams import PING, Stream
+
+_MOST_BYTES = 64 << 20
+_SECONDS_BETWEEN_PINGS = 0.25
+_INPUTS_RECORDED = 5
+_CHARACTERS_RECORDED = 500
+
+
+@dataclass
+class Upstream:
+    """What all of a gateway's calls share."""
+
+    models: Models
+    routing: Routing
+    meter: Meter
+    judge_model: str | None
+    vectors: VectorCache = field(default_factory=VectorCache)
+    unpriced: dict[str, bool] = field(default_factory=dict)
+    """Each model that was called without a price, and whether the user has been told."""
+
+    def route(self, session: Session, asked: str | None, sdk: str = "openai") -> Model:
+        if session.grading:  # Rollouts on different models are compared by one judge.
+            return self.models[self.judge_model or self.routing.serving(asked, sdk=sdk)]
+        return self.models[self.routing.serving(asked, session.model, sdk)]
+
+    async def complete(self, model: Model, body: Json, attempts: Attempts) -> Json:
+        request = chat.Chat(model, await model.profile(), body)
+        completion = await self.send(model, request, attempts)
+        if request.made_room(completion, attempts.stream):
+            completion = await self.send(model, request, attempts)
+        return completion
+
+    async def send(self, model: Model, request: Outgoing, attempts: Attempts) -> Json:
+        if self.meter.limit is not None:
+            return await self.meter.send(model, request, attempts)
+        completion = await model.send(request, request.limit, attempts)
+        if "cost" not in completion["usage"] and not model.free:
+            self.unpriced.setdefault(model.name, False)
+        for name, told in self.unpriced.items():
+            if self.meter.spent and not told:
+                self.unpriced[name] = True
+                self.models.notify(
+                    f"The price of {name} is not known, so the cost leaves its calls out. "
+                    f"Pass --price '{name}=IN,OUT'."
+                )
+        return completion
+
+
+class Call:
+    """One request of a rollout's."""
+
+    def __init__(self, upstream: Upstream, session: Session, client: "Client") -> None:
+        self._upstream = upstream
+        self._session = session
+        self._client = client
+        self._path = client.headers.get("x-optimize-path", "")
+        self._account = Account()
+        self._attempts = Attempts([self._account, session.account, upstream.meter], stop=session.ended)
+        self._choice: Json = {}
+
+    async def generate(self, request: Request) -> None:
+        self._client.error_event = request.error_event
+        request.chat = self._session.without_copies(request.chat)
+        model = self._upstream.route(self._session, request.chat.get("model"), request.sdk)
+        with self._recorded("model", model.name, request.chat):
+            rest = await self._unchanged(model, request) or await self._translated(model, request)
+            await self._notice_giving_up()
+        if request.streamed:
+            await self._client.stream(rest, last=True)
+        else:
+            await self._client.reply(200, rest[0])
+
+    async def _unchanged(self, model: Model, request: Request) -> list[Event]:
+        """What is left to deliver of the provider's own reply. Nothing if it lacks the request's format."""
+        if not (isinstance(request, Translatable) and request.goes_unchanged_to(model)):
+            return []
+        await model.profile()  # A server that turns out to be the user's own is not priced from the list.
+        stream = self._open_stream(request, lambda event: [event])
+        try:
+            completion = await self._upstream.send(model, request.forward(model), self._attempts)
+        except NoRoute:
+            if request.sdk not in ("openai", "azure"):
+                raise
+            model.quirks.has_responses = False
+            return []
+        self._choice = completion["choices"][0]
+        request.note(completion["events"], completion)
+        return request.stream_of(stream.held) if stream else list(completion["events"])
+
+    async def _translated(self, model: Model, request: Request) -> list[Event]:
+        """What is left to deliver of a chat completion, in the request's format."""
+        if request.lost:
+            needs = f"which needs the {request.api} that {model.name} lacks"
+            raise BadRequest(f"The request has {request.lost[0]}, {needs}.")
+        chat.check(request.chat)
+        seed = self._session.seed_for(self._path, request.chat)
+        request.id = f"{seed:08x}"
+        sent = {**request.chat, "messages": self._session.with_thoughts(request.chat["messages"])}
+        if sent.get("seed") is None:
+            sent["seed"] = seed
+        stream = self._open_stream(request, request.events_for)
+        completion = await self._upstream.complete(model, sent, self._attempts)
+        self._choice = completion["choices"][0]
+        self._session.remember_thoughts(sent["messages"][-1], completion)
+        reply = request.reply_from(self._account.with_whole_cost(completion))
+        if not stream:
+            return [reply]
+        return [event for chunk in stream.held for event in request.events_for(chunk)] + request.ending(reply)
+
+    def _open_stream(self, request: Request, translate: Callable[[Json], list[Event]]) -> Stream | None:
+        async def pass_on(event: Json) -> None:
+            if self._session.ended.is_set():
+                raise Stopped("The call was stopped.")
+            if event is not PING:
+                await self._notice_giving_up()
+            await self._client.stream([] if event is PING else translate(event))
+
+        self._attempts.stream = Stream(pass_on) if request.streamed else None
+        return self._attempts.stream
+
+    async def _notice_giving_up(self) -> None:
+        """A program's own time-out that fires while its call is held up is not the program's fault."""
+        if self._attempts.held_up and await self._client.has_hung_up():
+            self._session.fail(LostRollout(GAVE_UP))
+        self._attempts.held_up = False
+
+    @contextmanager
+    def _recorded(self, kind: Literal["model", "step"], name: str, shown: Json) -> Iterator[None]:
+        started, problem = time.time(), None
+        with self._session.calling(self._attempts):
+            try:
+                yield
+            except OptimizerError as error:
+                self._session.fail(error)
+                problem = error
+        refusal = problem if isinstance(problem, BadRequest) else _silent_refusal(name, self._choice)
+        failure = problem or refusal
+        step = Step(
+            kind,
+            name,
+            shown,
+            self._choice.get("message"),
+            error=str(failure) if failure else None,
+            path=self._path,
+            started=started,
+            ended=time.time(),
+            usage=self._account.usage if self._account.usage.model_calls else None,
+        )
+        self._session.record(step, refusal, cut_off=self._choice.get("finish_reason") == "length")
+        if problem:
+            raise problem
+
+    async def count_tokens(self, request: Translatable) -> None:
+        """It is free, and is no step."""
+        model = self._upstream.route(self._session, request.chat.get("model"), request.sdk)
+        if not request.goes_unchanged_to(model):
+            await self._client.reply(200, {request.count_field: tokens.estimate(request.chat)})
+            return
+        self._attempts.accounts = ()
+        with self._session.calling(self._attempts):
+            completion = await model.send(request.counting(model), None, self._attempts)
+        await self._client.reply(200, completion["events"][0])
+
+    async def embed(self, request: Embeddings | EmbedContents) -> None:
+        upstream = self._upstream
+        model = upstream.models[upstream.routing.embedding(request.asked, request.sdk)]
+        if is_embedded(model.name):
+            raise UsageError(f"{model.name} makes no embeddings. Pass --embedding-model ollama/NAME, say.")
+        first = [str(text)[:_CHARACTERS_RECORDED] for text in request.texts[:_INPUTS_RECORDED]]
+        shown = {"model": model.name, "inputs": len(request.texts), "first": first}
+        with self._recorded("step", "embeddings", shown):
+            await model.profile()
+            batch = request.batch(model)
+            async with upstream.vectors.look_up(model.name, batch) as found:
+                if found.missing:
+                    completion = await upstream.send(model, batch.forward(found.missing), self._attempts)
+                    found.add(completion["vectors"])
+            await self._notice_giving_up()
+        read = self._account.usage.input_tokens
+        await self._client.reply(200, request.reply_from(found.vectors(), model.id, read))
+
+
+def _silent_refusal(model: str, choice: Json) -> BadRequest | None:
+    """A provider may refuse in a reply that looks like any other."""
+    finish = str(choice.get("finish_reason")).lower()
+    if finish == CONTENT_FILTER:
+        return BadRequest(f"The content filter of {model} blocked the request.", CONTENT_FILTER)
+    if "malformed" in finish:
+        return BadRequest(f"{model} wrote a call that its provider could not read.", MALFORMED_CALL)
+    return None
+
+
+class ChatCompletions(Request):
+    """The format that the others are translated to."""
+
+    def __init__(self, body: Json, sdk: str) -> None:
+        self.chat = body
+        self.sdk = sdk
+        self.streamed = bool(body.get("stream"))
+
+    def reply_from(self, completion: Json) -> Json:
+        return completion
+
+    def events_for(self, chunk: Json) -> list[Event]:
+        return [chunk]
+
+    def ending(self, reply: Json) -> list[Event]:
+        """A program that did not ask for usage expects every chunk to have a choice."""
+        wants_usage = (self.chat.get("stream_options") or {}).get("include_usage")
+        usage = {**reply, "object": "chat.completion.chunk", "choices": []}
+        return [usage, "[DONE]"] if wants_usage else ["[DONE]"]
+
+
+class Client:
+    """The program's end of one request, over ASGI. Writing to one that has hung up does nothing."""
+
+    def __init__(
+        self, scope: Json, receive: Callable[[], Awaitable[Json]], send: Callable[[Json], Awaitable[None]]
+    ) -> None:
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        self.error_event: Callable[[int, Json], Json] | None = None
+        self._receive = receive
+        self._send = send
+        self._streaming = False
+        self._written_at = time.monotonic()
+
+    async def json(self) -> Json:
+        data, more = bytearray(), True
+        while more:
+            message = await self._receive()
+            data += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(data) > _MOST_BYTES:
+                raise ValueError(f"a request may hold at most {_MOST_BYTES >> 20} MiB")
+        body = json.loads(data)
+        if not isinstance(body, dict):
+            raise ValueError("its body is not a JSON object")
+        return body
+
+    async def has_hung_up(self) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                return bool((await self._receive())["type"] == "http.disconnect")
+        return False
+
+    async def reply(self, status: int, data: Any, headers: Mapping[str, str] | None = None) -> None:
+        """An error that comes once a stream has begun is that stream's last event."""
+        if self._streaming and self.error_event:
+            await self.stream([self.error_event(status, data["error"])], last=True)
+            return
+        body = json.dumps(data).encode()
+        await self._start(status, "application/json", {**(headers or {}), "content-length": str(len(body))})
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def stream(self, events: list[Event], *, last: bool = False) -> None:
+        """With no events, a blank line now and then keeps the program's read from timing out."""
+        if not (events or last) and time.monotonic() - self._written_at < _SECONDS_BETWEEN_PINGS:
+            return
+        if not self._streaming:
+            self._streaming = True
+            await self._start(200, "text/event-stream", {})
+        self._written_at = time.monotonic()
+        text = "".join(map(_server_sent, events)) or "\n"
+        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": not last})
+
+    async def _start(self, status: int, kind: str, headers: Mapping[str, str]) -> None:
+        fields = [
+            (name.encode(), value.encode()) for name, value in {"content-type": kind, **headers}.items()
+        ]
+        await self._send({"type": "http.response.start", "status": status, "headers": fields})
+
+
+def _server_sent(event: Event) -> str:
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    name = f"event: {event['type']}\n" if event.get("type") else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
