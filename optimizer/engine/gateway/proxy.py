@@ -78,12 +78,12 @@ class Proxy:
         with closing(to_remote):
             if tunnel:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                outward = asyncio.create_task(_copy(reader, to_remote))
             else:
                 await _send_on(request, via, client, reader, writer, to_remote)
-                writer.write(await from_remote.readline() + b"Connection: close\r\n")
-                outward = asyncio.create_task(_hang_up_with(reader, to_remote))
+            outward = asyncio.create_task(_copy(reader, to_remote, only_its_end=not tunnel))
             try:
+                if not tunnel and (status := await from_remote.readline()):
+                    writer.write(status + b"Connection: close\r\n")
                 await _copy(from_remote, writer)
             finally:
                 outward.cancel()
@@ -218,14 +218,11 @@ async def _send_on(
         event = client.next_event()
 
 
-async def _copy(source: StreamReader, sink: StreamWriter) -> None:
+async def _copy(source: StreamReader, sink: StreamWriter, *, only_its_end: bool = False) -> None:
     with suppress(OSError):
         while data := await source.read(_PIECE):
-            sink.write(data)
-            await sink.drain()
+            if not only_its_end:
+                sink.write(data)
+                await sink.drain()
+    with suppress(OSError):
         sink.write_eof()
-
-
-async def _hang_up_with(client: StreamReader, remote: StreamWriter) -> None:
-    with closing(remote), suppress(OSError):
-        await client.read()

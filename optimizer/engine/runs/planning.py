@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from optimizer.engine.gateway import Meter
 from optimizer.engine.journal.events import Planned, RolledOut
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import is_embedded
+from optimizer.engine.models.meter import Meter
 from optimizer.engine.program.targets import unreferenced
 from optimizer.engine.runs import live
 from optimizer.engine.runs.execution import Caller, Setup

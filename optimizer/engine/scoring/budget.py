@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 from optimizer.core.errors import BudgetSpent
-from optimizer.engine.gateway import Meter
+from optimizer.engine.models.meter import Meter
 
 MARGIN = 1.5
 """A rewritten prompt is longer than those measured so far, so the test is given more than they took."""
