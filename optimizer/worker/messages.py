@@ -6,10 +6,9 @@ page that the fork server holds makes a fork dearer. The engine's side trusts no
 
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, is_dataclass
-from functools import cache
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 from optimizer.core.values import Step
 from optimizer.sandbox.forking import wire
@@ -174,21 +173,6 @@ def _fields(value: Any) -> Any:
     if isinstance(value, list) and value and is_dataclass(value[0]):
         return [_fields(part) for part in value]
     return value
-
-
-def unpack(packed: Mapping[str, Any], *kinds: type[T]) -> T:
-    """A message from a program's process, which must be one of `kinds`. Raises ValueError if it is not."""
-    for kind in kinds:
-        if packed.get("message") == kind.__name__:
-            return cast(T, _validator(cast(Any, kind)).validate_python(packed.get("fields")))
-    raise ValueError("an unexpected message")
-
-
-@cache
-def _validator(kind: Any) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
 
 
 class Channel:

@@ -2,18 +2,21 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from signal import Signals
 from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter
 
 from optimizer.core.errors import LostRollout
 from optimizer.sandbox.commands import without
 from optimizer.sandbox.forking.client import Child
 from optimizer.sandbox.forking.host import OwnHost
 from optimizer.sandbox.policy import MEMORY, Policy
-from optimizer.worker.messages import Borrow, Failed, Noticed, Recall, Remember, Stuck, Value, pack, unpack
+from optimizer.worker.messages import Borrow, Failed, Noticed, Recall, Remember, Stuck, Value, pack
 
 T = TypeVar("T")
 WARMING_SECONDS = 600
@@ -65,7 +68,7 @@ class ProgramProcess:
             packed = self.child.receive(seconds)
             if packed is None:
                 raise self._death(what)
-            message = unpack(packed, *kinds, Borrow, Noticed, Recall, Remember, Stuck)
+            message = _unpack(packed, *kinds, Borrow, Noticed, Recall, Remember, Stuck)
         except TimeoutError:
             return None
         except ValueError as error:
@@ -105,7 +108,7 @@ class ProgramProcess:
     def _whereabouts(self) -> str:
         self.child.nudge()
         with suppress(TimeoutError, ValueError):
-            return unpack(self.child.receive(STUCK_SECONDS) or {}, Stuck).place
+            return _unpack(self.child.receive(STUCK_SECONDS) or {}, Stuck).place
         return ""
 
     def _death(self, what: str) -> NoReport:
@@ -117,3 +120,16 @@ class ProgramProcess:
             return NoReport(f"{subject} ended its process (exit status {status}) instead of returning.")
         name = Signals(-status).name if -status in set(Signals) else f"signal {-status}"
         return NoReport(f"{subject} was killed by {name}.", killed=name == "SIGKILL")
+
+
+def _unpack(packed: Mapping[str, Any], *kinds: type[T]) -> T:
+    """A message from a program's process, which must be one of `kinds`. Raises ValueError if it is not."""
+    for kind in kinds:
+        if packed.get("message") == kind.__name__:
+            return cast(T, _validator(cast(Any, kind)).validate_python(packed.get("fields")))
+    raise ValueError("an unexpected message")
+
+
+@cache
+def _validator(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
