@@ -3,14 +3,12 @@
 import json
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from optimizer import Rollout, Score, Task, UsageError
-from optimizer.core.errors import Notice
 from optimizer_metrics.metric import (
     THINKING_TAG,
     Configurable,
@@ -19,6 +17,7 @@ from optimizer_metrics.metric import (
     clipped,
     expected,
     normal,
+    notify,
     quoted,
     same,
 )
@@ -77,7 +76,7 @@ def exact(task: Task, rollout: Rollout, *, ignore_case: bool = True) -> Score:
         accepted = [wanted]
     if any(same(item, got, ignore_case) for item in accepted):
         if len(accepted) > 1:
-            warnings.warn(_ANY_OF_A_LIST, Notice, stacklevel=2)
+            notify(_ANY_OF_A_LIST)
         return Score(1.0, f"Correct: {quoted(got)}.")
     feedback = f"Expected {clipped(' or '.join(map(quoted, accepted)), 400)}, but got {quoted(got)}."
     if normal(got) in map(normal, accepted):

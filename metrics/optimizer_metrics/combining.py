@@ -3,12 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from inspect import isawaitable
-from typing import Any
+from typing import Any, NamedTuple
 
 from optimizer import Rollout, Score, Task, UsageError
 from optimizer_metrics.metric import Metric
 
 Part = Callable[[Task, Rollout], Any]
+
+
+class _Scored(NamedTuple):
+    name: str
+    weight: float
+    score: Score
 
 
 def combine(*parts: Part | tuple[Part, float], gates: Sequence[Part] = ()) -> Metric:
@@ -32,13 +38,14 @@ def combine(*parts: Part | tuple[Part, float], gates: Sequence[Part] = ()) -> Me
                 return Score(0.0, f"Failed {_name(gate)}, which must pass. {score.feedback}".strip())
         if not weighted:
             return Score(1.0, "Passed every gate.")
-        scored = [(_score(metric, task, rollout), weight, _name(metric)) for metric, weight in weighted]
-        value = math.fsum(s.value * weight for s, weight, _ in scored) / math.fsum(w for _, w in weighted)
+        scored = [
+            _Scored(_name(metric), weight, _score(metric, task, rollout)) for metric, weight in weighted
+        ]
+        total = math.fsum(part.weight * part.score.value for part in scored)
         # Feedback may be cut short for the reflector, so the greatest loss comes first.
-        scored.sort(key=lambda each: (each[0].value - 1) * each[1])
-        return Score(
-            value, "\n".join(f"{name} {s.value:.2g}: {s.feedback}".strip(": ") for s, _, name in scored)
-        )
+        scored.sort(key=lambda part: part.weight * (1 - part.score.value), reverse=True)
+        lines = [f"{part.name} {part.score.value:.2g}: {part.score.feedback}".strip(": ") for part in scored]
+        return Score(total / math.fsum(part.weight for part in scored), "\n".join(lines))
 
     return combined
 

@@ -74,12 +74,9 @@ def command(
                 '\nA program outside the system\'s folders needs access = Access(folders=["its folder"]).'
             )
         if junit is None:
-            passed = ran.status == 0 and not ran.timed_out
-            return (
-                Score(1.0, "The tests passed.")
-                if passed
-                else Score(0.0, f"The command {ending}.\n{output}".strip())
-            )
+            if ran.status == 0 and not ran.timed_out:
+                return Score(1.0, "The tests passed.")
+            return Score(0.0, f"The command {ending}.\n{output}".strip())
         if not cases:
             return Score(0.0, f"The command {ending} and left no test results in {junit}.\n{output}".strip())
         suite = untouched(task)

@@ -1,15 +1,13 @@
 """A model that scores a rollout against the run's goal, or against a rubric."""
 
 import re
-import warnings
 
 from optimizer import OptimizerError, Rollout, Score, Task, UsageError
-from optimizer.core.errors import Notice
 from optimizer.core.faults import OVERFLOW, BadRequest
 from optimizer.harness import endpoint
 from optimizer.harness.protocols.replies import spoken
 from optimizer_metrics import grades
-from optimizer_metrics.metric import Configurable, answer, as_text, clipped
+from optimizer_metrics.metric import Configurable, answer, as_text, clipped, notify
 
 ATTEMPTS = 3
 LIMIT = 40_000
@@ -53,7 +51,7 @@ def _grade(goal: str, evidence: dict[str, str]) -> Score:
 def _shown(text: str, limit: int, what: str) -> str:
     """All of the text if it fits. If not, both the judge and the user are told."""
     if len(text) > limit:
-        warnings.warn(_SHORTENED.format(what=what), Notice, stacklevel=2)
+        notify(_SHORTENED.format(what=what))
         half = limit // 2
         text = f"{text[:half]}\n[{len(text) - 2 * half} characters are left out here]\n{text[-half:]}"
     return _LONG_REPETITION.sub(lambda run: f"[{run[1]!r}, {len(run[0]) // len(run[1])} times]", text)
@@ -67,7 +65,7 @@ def _actions(rollout: Rollout, limit: int) -> str:
         for step in calls
     ]
     if len(lines) > _CALLS_AT_THE_ENDS and sum(map(len, lines)) > limit // 2:
-        warnings.warn(_SHORTENED.format(what="the tool calls"), Notice, stacklevel=2)
+        notify(_SHORTENED.format(what="the tool calls"))
         middle = slice(_CALLS_AT_THE_ENDS // 2, -_CALLS_AT_THE_ENDS // 2)
         names = ", ".join(dict.fromkeys(step.name for step in calls[middle]))
         lines[middle] = [f"({len(calls[middle])} more calls, to {names})"]

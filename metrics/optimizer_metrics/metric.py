@@ -5,12 +5,14 @@ import inspect
 import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Concatenate, Generic, ParamSpec, overload
 
 from optimizer import Rollout, Score, Task, UsageError
+from optimizer.core.errors import Notice
 
 P = ParamSpec("P")
 Metric = Callable[[Task, Rollout], Score]
@@ -45,6 +47,10 @@ class Configurable(Generic[P]):
 
         configured.__name__ = self._fn.__name__
         return configured
+
+
+def notify(text: str) -> None:
+    warnings.warn(text, Notice, stacklevel=2)
 
 
 def expected(task: Task, metric: str) -> Any:

@@ -6,7 +6,7 @@ from optimizer import Rollout, Score, Task, UsageError
 from optimizer.sandbox import TestResult, TestRun, run_pytest
 from optimizer.sandbox.pytest.testrun import summarize
 from optimizer_metrics import grading, suites, untouched
-from optimizer_metrics.metric import Configurable
+from optimizer_metrics.metric import Configurable, notify
 from optimizer_metrics.suites import Suite, function_of
 
 
@@ -33,7 +33,7 @@ def pass_rate(
     suite = Suite(_with_marks_settled(before, run))
     suite.notify(task, mend='pass_rate(mode="resolved")' if mode == "share" else "")
     for notice in before.notices:
-        suites.notify(notice)
+        notify(notice)
     results = suite.results(run.tests)
     share = sum(test.outcome == "passed" for test in results) / max(len(results), 1)
     return Score(share if mode == "share" else float(share == 1), summarize(results, run.problem))

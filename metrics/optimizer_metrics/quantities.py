@@ -2,15 +2,13 @@
 
 import math
 import re
-import warnings
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 from optimizer import Rollout, Score, Task, UsageError
-from optimizer.core.errors import Notice
 from optimizer_metrics import numerals
-from optimizer_metrics.metric import Configurable, answer, as_text, clipped, expected, quoted
+from optimizer_metrics.metric import Configurable, answer, as_text, clipped, expected, notify, quoted
 from optimizer_metrics.numerals import Numeral
 
 ROUNDING = 1e-9
@@ -66,7 +64,7 @@ def _wanted(task: Task) -> tuple[Numeral, Fraction]:
             "Write one number in digits, or use another metric."
         )
     if several:
-        warnings.warn(_SEVERAL, Notice, stacklevel=2)
+        notify(_SEVERAL)
     return found[-1], found[-1].value
 
 

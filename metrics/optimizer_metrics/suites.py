@@ -1,13 +1,12 @@
 """Which of a task's tests count. The untouched task decides, so that nothing the agent does can change it."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from optimizer import Task
-from optimizer.core.errors import Notice
 from optimizer.sandbox import TestResult
 from optimizer.sandbox.pytest.testrun import DENIED, EXCUSED, OFFLINE, named
+from optimizer_metrics.metric import notify
 
 NEARLY_ALL = 0.9
 _NEARLY_ALL_PASS = (
@@ -72,17 +71,9 @@ class Suite:
             )
         elif mend and self.counted and passed >= NEARLY_ALL * len(self.counted):
             notify(_NEARLY_ALL_PASS.format(mend=mend))
-        name_left_out(self.left_out)
-
-
-def name_left_out(tests: Sequence[TestResult]) -> None:
-    for reason in dict.fromkeys(map(excuse, tests)):
-        functions = sorted({function_of(test.id) for test in tests if excuse(test) == reason})
-        notify(f"Some tests do not count, as {reason}: {named(functions)}.")
-
-
-def notify(text: str) -> None:
-    warnings.warn(text, Notice, stacklevel=2)
+        for reason in dict.fromkeys(map(excuse, self.left_out)):
+            functions = sorted({function_of(test.id) for test in self.left_out if excuse(test) == reason})
+            notify(f"Some tests do not count, as {reason}: {named(functions)}.")
 
 
 def by_function(tests: Iterable[TestResult]) -> dict[str, list[TestResult]]:

@@ -24,6 +24,7 @@ _ROOT_KEYS = (
     "tool.pdm.build.package-dir",
     "tool.uv.build-backend.module-root",
     "tool.maturin.python-source",
+    "tool.pytest.ini_options.pythonpath",
 )
 _PACKAGE_KEYS = (
     "tool.hatch.build.packages",

@@ -1,12 +1,10 @@
 """Where a program's project begins, and the folders in it from which modules are imported."""
 
 import os
-import tomllib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from optimizer.core.errors import UsageError
+from optimizer.sandbox import layout
 from optimizer.sandbox.python import Python
 
 _SIGNS = ("pyproject.toml", "setup.py", ".git")
@@ -36,42 +34,16 @@ def find_root(program: Path, given: Path | str | None) -> Path:
 
 def import_folders(root: Path, first: Path, python: Python) -> list[str]:
     """Where the project's modules may lie, from `root` and in the order of `sys.path`."""
-    named = [
-        first,
-        *(root / name for name in _declared(root)),
-        root / "src",
-        root,
-        *_installed_in_place(python),
-    ]
+    settings = {name: (root / name).read_bytes() for name in layout.METADATA if _is_readable(root / name)}
+    declared = [root / name for name in layout.of_files(settings).roots if name not in ("src", "")]
+    named = [first, *declared, root / "src", root, *_installed_in_place(python)]
     folders = [folder.resolve() for folder in named]
     inside = [folder for folder in folders if folder.is_relative_to(root) and folder.is_dir()]
     return list(dict.fromkeys(folder.relative_to(root).as_posix() for folder in inside))
 
 
-def _declared(root: Path) -> Iterator[str]:
-    """The folders of packages that pyproject.toml names to a build tool or to pytest."""
-    try:
-        tools = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig")).get("tool")
-    except (OSError, ValueError):
-        return
-    yield from _strings(tools, "setuptools", "package-dir", "")
-    yield from _strings(tools, "setuptools", "packages", "find", "where")
-    yield from _strings(tools, "poetry", "packages", "from")
-    yield from _strings(tools, "pdm", "build", "package-dir")
-    yield from _strings(tools, "uv", "build-backend", "module-root")
-    yield from _strings(tools, "maturin", "python-source")
-    yield from map(os.path.dirname, _strings(tools, "hatch", "build", "targets", "wheel", "packages"))
-    yield from _strings(tools, "pytest", "ini_options", "pythonpath")
-
-
-def _strings(table: Any, *keys: str) -> Iterator[str]:
-    if isinstance(table, list):
-        for item in table:
-            yield from _strings(item, *keys)
-    elif isinstance(table, dict) and keys:
-        yield from _strings(table.get(keys[0]), *keys[1:])
-    elif isinstance(table, str) and not keys:
-        yield table
+def _is_readable(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK)
 
 
 def _installed_in_place(python: Python) -> list[Path]:

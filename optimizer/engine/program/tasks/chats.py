@@ -6,7 +6,7 @@ from optimizer.engine.program.tasks.paths import as_data, plain
 
 Turns = list[dict[str, Any]]
 
-COLUMNS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue")
+COLUMNS = ("messages", "conversations", "conversation")
 """What files call a log."""
 ANSWERING = ("assistant", "ai", "model", "bot", "gpt", "chatgpt")
 """What logs call the side that answers."""

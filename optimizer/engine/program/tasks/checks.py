@@ -10,9 +10,9 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Files, Split, Task
-from optimizer.engine.program.tasks.bounds import check_within
 from optimizer.engine.program.tasks.hashes import forget_folders
 
+MAX_BYTES = 256 * 2**20
 MAX_TASKS = 1_000_000
 MAX_DEPTH = 64
 
@@ -49,6 +49,25 @@ def finish(placed: Iterable[Placed], base: Path) -> list[Task]:
                 name += "b"
             tasks[at] = replace(task, id=name)
     return tasks
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            f"{path} holds {size / 2**20:,.0f} MB, and the limit is {MAX_BYTES // 2**20} MB. "
+            "Use a sample: a run needs a few thousand tasks at most."
+        )
+
+
+def check_within(path: Path, place: str = "") -> None:
+    """Keep a server's job inside its upload. Call it before touching `path`, lest errors tell what exists."""
+    if not (within := os.environ.get("OPTIMIZE_WITHIN")):
+        return
+    if "\0" in str(path) or not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(within)):
+        where = f"{place}: " if place else ""
+        raise UsageError(
+            f"{where}{path} is outside the job's files. Upload it, and name it by a relative path."
+        )
 
 
 def too_deep(place: str) -> UsageError:

@@ -7,16 +7,15 @@ from itertools import islice
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.program.tasks.checks import Placed
-from optimizer.engine.program.tasks.columns import Columns
+from optimizer.engine.program.tasks.checks import MAX_BYTES
+from optimizer.engine.program.tasks.columns import Columns, Record
 from optimizer.engine.program.tasks.tables import HEADER_ROWS, Row, read_rows
-from optimizer.engine.program.tasks.text import MAX_BYTES
 
 _DELIMITERS = ",;\t|"
 _NONE = "\0"  # The delimiter of a file with one column. No text that gets here holds it.
 
 
-def read_delimited(path: Path, text: str, columns: Columns) -> Iterator[Placed]:
+def read_delimited(path: Path, text: str, columns: Columns) -> Iterator[Record]:
     if not text.strip():
         return iter(())
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))

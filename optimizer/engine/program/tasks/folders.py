@@ -8,8 +8,7 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Files, Task
-from optimizer.engine.program.tasks.bounds import check_within
-from optimizer.engine.program.tasks.checks import Placed
+from optimizer.engine.program.tasks.checks import Placed, check_within
 from optimizer.engine.program.tasks.columns import Columns
 from optimizer.engine.program.tasks.hashes import LITTER, contents
 from optimizer.engine.program.tasks.records import read_object

@@ -6,24 +6,22 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
-from optimizer.engine.program.tasks.checks import MAX_TASKS, Placed
-from optimizer.engine.program.tasks.columns import Columns
-from optimizer.engine.program.tasks.records import record_task
-from optimizer.engine.program.tasks.text import check_size
+from optimizer.engine.program.tasks.checks import MAX_TASKS, check_size
+from optimizer.engine.program.tasks.columns import Record
 from optimizer.worker.data import as_rows
 
 
-def read_items(given: Any, columns: Columns, place: str = "The tasks") -> Iterator[Placed]:
+def read_items(given: Any, place: str = "The tasks") -> Iterator[Record]:
     rows = as_rows(given, place)
     has_tasks = any(isinstance(row, Task) for row in rows)
     for number, row in enumerate(rows, 1):
         where = f"{place}, item {number}"
         if has_tasks and isinstance(row, str):
             raise UsageError(f"{where} is a str among Tasks. Write Task(input, expected).")
-        yield where, row if isinstance(row, Task) else record_task(where, row, columns)
+        yield where, row
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Placed]:
+def read_parquet(path: Path) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
@@ -38,4 +36,4 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Placed]:
         raise UsageError(f"{path} cannot be opened as Parquet ({error}). Save it again.") from None
     # pandas stores an index that has no name as a column of its own.
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    return read_items(table.select(names), columns, str(path))
+    return read_items(table.select(names), str(path))

@@ -10,15 +10,14 @@ from optimizer.core.values import Task
 from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import traces
 from optimizer.engine.program.tasks.answers import shape_notices, without_answers
-from optimizer.engine.program.tasks.bounds import check_within
-from optimizer.engine.program.tasks.checks import Placed, finish
-from optimizer.engine.program.tasks.columns import Columns
+from optimizer.engine.program.tasks.checks import check_size, check_within, finish
+from optimizer.engine.program.tasks.columns import Columns, Record
 from optimizer.engine.program.tasks.delimited import read_delimited
 from optimizer.engine.program.tasks.folders import read_folders
 from optimizer.engine.program.tasks.frames import read_items, read_parquet
 from optimizer.engine.program.tasks.records import read_json
 from optimizer.engine.program.tasks.shapes import Shape
-from optimizer.engine.program.tasks.text import Decoder, check_size
+from optimizer.engine.program.tasks.text import Decoder
 from optimizer.engine.program.tasks.workbooks import read_workbook
 
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -61,7 +60,7 @@ def read_tasks(
         tasks = finish(traces.read_traces(experiment, folder, columns, notices), folder)
     else:
         source = "The list of tasks"
-        tasks = finish(read_items(origin, columns), folder)
+        tasks = finish(columns.tasks(read_items(origin)), folder)
     if not tasks:
         raise UsageError(f"{path or source} holds no tasks. Add at least one.")
     if options.group_column and not any(task.group for task in tasks):
@@ -82,12 +81,12 @@ def _read_path(path: Path, columns: Columns, decoder: Decoder) -> list[Task]:
             raise UsageError(f"{path}: no such file or folder. Check the path of the tasks.")
         if path.is_dir():
             return finish(read_folders(path, columns, decoder), path)
-        return finish(_read_file(path, columns, decoder), path.parent)
+        return finish(columns.tasks(_read_file(path, columns, decoder)), path.parent)
     except OSError as error:
         raise UsageError(f"{error.filename or path}: cannot be read ({error.strerror or error}).") from None
 
 
-def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Placed]:
+def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Record]:
     suffix = path.suffix.lower()
     if suffix in _OTHER:
         raise UsageError(
@@ -99,12 +98,12 @@ def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Place
         )
     check_size(path, path.stat().st_size)
     if suffix in (".parquet", ".pq"):
-        return read_parquet(path, columns)
+        return read_parquet(path)
     with path.open("rb") as file:
         zipped = file.read(4) == b"PK\x03\x04"
     if zipped or suffix in (".xlsx", ".xlsm"):
         return read_workbook(path, columns)
     text = decoder.read(path)
     if suffix in _JSON or (suffix not in _DELIMITED and text.lstrip().startswith(("{", "["))):
-        return columns.tasks(read_json(path, text, columns))
+        return read_json(path, text, columns)
     return read_delimited(path, text, columns)

@@ -132,9 +132,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f'the key "{key}" appears twice in one object. Remove one')
     return found
-
-
-def record_task(place: str, value: Any, columns: Columns) -> Task:
-    if columns.shape and isinstance(value, dict):
-        return columns.task(place, value)
-    return next(columns.tasks([(place, value)]))[1]

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.program.tasks.checks import Placed
 from optimizer.engine.program.tasks.columns import OTHER_FIELDS, Columns, Record
 from optimizer.engine.program.tasks.paths import as_data, named, plain
 
@@ -16,12 +15,9 @@ HEADER_ROWS = 50
 LONGEST_NAME = 100
 
 
-def read_rows(rows: Iterable[Row], columns: Columns) -> Iterator[Placed]:
+def read_rows(rows: Iterable[Row], columns: Columns) -> Iterator[Record]:
     """The first of `rows` is the header."""
-    return columns.tasks(_records(iter(rows), columns))
-
-
-def _records(rows: Iterator[Row], columns: Columns) -> Iterator[Record]:
+    rows = iter(rows)
     place, header = next(rows)
     names = [name.strip() for name in header]
     while not names[-1]:

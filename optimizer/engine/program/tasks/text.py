@@ -7,17 +7,7 @@ from pathlib import Path
 import chardet
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.program.tasks.bounds import check_within
-
-MAX_BYTES = 256 * 2**20
-
-
-def check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UsageError(
-            f"{path} holds {size / 2**20:,.0f} MB, and the limit is {MAX_BYTES // 2**20} MB. "
-            "Use a sample: a run needs a few thousand tasks at most."
-        )
+from optimizer.engine.program.tasks.checks import MAX_BYTES, check_size, check_within
 
 
 class Decoder:

@@ -21,17 +21,12 @@ def read_traces(name: str, folder: Path, columns: Columns, notices: list[str]) -
     """Oldest first. A trace has the columns `input`, `expected`, `request`, `response` and `expectations`."""
     if os.environ.get("OPTIMIZE_WITHIN"):
         raise UsageError("A job cannot read MLflow's traces. Run it locally, or upload a task file.")
-    without_request = 0
-    for trace in _traces(name, _tracking_uri(folder)):
-        record = _record(trace)
-        if record["input"] is None:
-            without_request += 1
-            continue
-        place = f"{PREFIX}{name}, trace {record['id']}"
-        task = columns.task(place, record)
+    records = [_record(trace) for trace in _traces(name, _tracking_uri(folder))]
+    asked = [(f"{PREFIX}{name}, trace {row['id']}", row) for row in records if row["input"] is not None]
+    for place, task in columns.tasks(asked):
         # The other columns hold answers, which the program must not see.
         yield place, replace(task, metadata={})
-    if without_request:
+    if without_request := len(records) - len(asked):
         notices.append(f'Left out of "{name}": {without_request} traces that recorded no request.')
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.program.tasks.checks import MAX_TASKS, Placed
-from optimizer.engine.program.tasks.columns import USUAL_RANK, Columns
+from optimizer.engine.program.tasks.checks import MAX_TASKS, check_size
+from optimizer.engine.program.tasks.columns import USUAL_RANK, Columns, Record
 from optimizer.engine.program.tasks.tables import HEADER_ROWS, Row, read_rows
-from optimizer.engine.program.tasks.text import check_size
 
 _MERGED = re.compile(rb"<(?:\w+:)?mergeCell ref=\"([A-Z]+)(\d+):[A-Z]+(\d+)\"")
 _UNCALCULATED = re.compile(
@@ -21,7 +20,7 @@ _UNCALCULATED = re.compile(
 )
 
 
-def read_workbook(path: Path, columns: Columns) -> Iterator[Placed]:
+def read_workbook(path: Path, columns: Columns) -> Iterator[Record]:
     import openpyxl
 
     try:

@@ -25,6 +25,8 @@ def project(tmp_path):
         ({".git/HEAD": ""}, "src", False),
         ({"pyproject.toml": "[tool.setuptools.packages.find]\nwhere = ['lib']"}, "lib", True),
         ({"pyproject.toml": "[tool.poetry]\npackages = [{include = 'app', from = 'py'}]"}, "py", False),
+        ({"pyproject.toml": "[tool.pytest.ini_options]\npythonpath = ['code']"}, "code", True),
+        ({"setup.py": "setup(package_dir={'': 'lib'})"}, "lib", True),
     ],
 )
 def test_targets_are_found_in_the_projects_modules(project, tmp_path, sign, folder, regular):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optimizer import UsageError
-from optimizer.engine.program.tasks import checks, text
+from optimizer.engine.program.tasks import checks
 from tests.engine.program.tasks.reading import load_tasks
 
 INPUTS = Path(__file__).parent / "inputs"
@@ -164,13 +164,13 @@ def test_a_named_column_must_exist_and_so_must_the_file(load, tmp_path):
 
 def test_limits_are_enforced(load, tmp_path, monkeypatch):
     with (tmp_path / "big.jsonl").open("wb") as file:
-        file.truncate(text.MAX_BYTES + 1)
+        file.truncate(checks.MAX_BYTES + 1)
     with pytest.raises(UsageError, match="limit is 256 MB"):
         load_tasks(tmp_path / "big.jsonl")
     monkeypatch.setattr(checks, "MAX_TASKS", 2)
     with pytest.raises(UsageError, match="line 4: there are more than 2 tasks"):
         load("t.csv", "input\na\nb\nc")
-    monkeypatch.setattr(text, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(checks, "MAX_BYTES", 2**20)
     with zipfile.ZipFile(tmp_path / "packed.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2**21)
     with pytest.raises(UsageError, match="holds 2 MB"):

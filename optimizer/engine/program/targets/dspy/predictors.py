@@ -194,13 +194,10 @@ def _own_attribute(of: Expression) -> Local | None:
     match of.node:
         case ast.Attribute(value=ast.Name(id="self"), attr=name):
             for cls in (each for each in of.module.ancestors(of.node) if isinstance(each, ast.ClassDef)):
-                stores = (
-                    each
-                    for each in ast.walk(cls)
-                    if isinstance(each, ast.Attribute)
-                    and isinstance(each.ctx, ast.Store)
-                    and each.attr == name
+                named = (
+                    node for node in ast.walk(cls) if isinstance(node, ast.Attribute) and node.attr == name
                 )
-                found = next(stores, None) or next(iter(of.module.bindings.get((cls, name), ())), None)
-                return Local(of.module, found) if found else None
+                stores = [node for node in named if isinstance(node.ctx, ast.Store)]
+                found = [*stores, *of.module.bindings.get((cls, name), ())]
+                return Local(of.module, found[0]) if found else None
     return None

@@ -12,6 +12,8 @@ from optimizer.engine.program.targets.python.modules import Function, Module
 from optimizer.engine.program.targets.python.sites import Edit, Site, instructions
 
 _KEEP_INSTRUCTIONS = ("append", "prepend", "insert", "delete", "with_updated_fields")
+_KEEP_FIELDS = ("with_instructions", *_KEEP_INSTRUCTIONS)
+_MAKERS = ("Signature", "make_signature")
 Found = tuple[Module, int, str, Site]
 """A file, a line, the instructions that DSPy uses now, and where to write new ones."""
 
@@ -53,16 +55,12 @@ def _instructions(walk: Walk, signature: Expression, use: Expression) -> Found |
             return _literal(walk, signature.at(written), use)
         case ast.Call(func=ast.Attribute(attr=method, value=inner)) if method in _KEEP_INSTRUCTIONS:
             return _instructions(walk, walk.value(signature.at(inner)), use)
-        case ast.Call(func=maker_node) if walk.dspy_name(signature.at(maker_node)) in (
-            "Signature",
-            "make_signature",
-        ):
+        case ast.Call(func=function) if walk.dspy_name(signature.at(function)) in _MAKERS:
             named = (each.value for each in node.keywords if each.arg == "instructions")
             if written := next(iter([*node.args[1:], *named]), None):
                 return _literal(walk, signature.at(written), use)
-            site = _insertion(
-                module, node.lineno, module.span(node)[1], before=".with_instructions(", after=")"
-            )
+            _, end = module.span(node)
+            site = _insertion(module, node.lineno, end, before=".with_instructions(", after=")")
             return module, node.lineno, _default(walk, signature), site
     raise use.module.error(
         use.node,
@@ -120,10 +118,7 @@ def _fields(walk: Walk, signature: Expression) -> tuple[list[str], list[str]]:
                     signature.node,
                     'this is not a DSPy signature. Write it as in "question, context -> answer".',
                 ) from None
-        case ast.Call(func=ast.Attribute(value=inner, attr=name)) if name in (
-            "with_instructions",
-            *_KEEP_INSTRUCTIONS,
-        ):
+        case ast.Call(func=ast.Attribute(value=inner, attr=name)) if name in _KEEP_FIELDS:
             return _fields(walk, walk.value(signature.at(inner)))
         case ast.Call(args=[first, *_]):
             return _fields(walk, walk.value(signature.at(first)))
@@ -133,14 +128,10 @@ def _fields(walk: Walk, signature: Expression) -> tuple[list[str], list[str]]:
             ]
         case ast.ClassDef():
             for cls in reversed(walk.lineage(signature)):
-                for each in getattr(cls.node, "body", ()):
-                    if isinstance(each, ast.Assign | ast.AnnAssign):
-                        declared.append(
-                            (
-                                last_name(each.targets[0] if isinstance(each, ast.Assign) else each.target),
-                                each,
-                            )
-                        )
+                for statement in getattr(cls.node, "body", ()):
+                    match statement:
+                        case ast.Assign(targets=[variable, *_]) | ast.AnnAssign(target=variable):
+                            declared.append((last_name(variable), statement))
     kinds = {name: {last_name(each) for each in ast.walk(node)} for name, node in declared}
     return [n for n in kinds if "InputField" in kinds[n]], [n for n in kinds if "OutputField" in kinds[n]]
 
@@ -177,15 +168,13 @@ def _beginning(module: Module, statement: ast.stmt) -> tuple[int, int]:
 def _signature_maker(walk: Walk, module: Module, node: ast.expr) -> tuple[str, tuple[Edit, ...]]:
     """How this file can say `dspy.Signature`, and the import to add if it cannot yet."""
     for alias in (each for each in module.nodes if isinstance(each, ast.alias)):
-        name, statement = alias.asname or alias.name, module.parent[alias]
+        name = alias.asname or alias.name
         if module.binding(name, node) is alias and alias.lineno < node.lineno:
-            if isinstance(statement, ast.Import) and alias.name == "dspy":
-                return f"{name}.Signature", ()
-            if isinstance(statement, ast.ImportFrom) and (statement.module, alias.name) == (
-                "dspy",
-                "Signature",
-            ):
-                return name, ()
+            match module.parent[alias], alias.name:
+                case ast.Import(), "dspy":
+                    return f"{name}.Signature", ()
+                case ast.ImportFrom(module="dspy"), "Signature":
+                    return name, ()
     first = next(
         each
         for each in module.tree.body[ast.get_docstring(module.tree) is not None :]

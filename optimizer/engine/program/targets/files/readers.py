@@ -46,19 +46,15 @@ def _guessed_fills(uses: Uses, name: str, text: str) -> set[str]:
 def _reads(uses: Uses, name: str, key: str | None) -> Iterator[tuple[Module, ast.expr]]:
     """The expressions that may give the text: those that name its file, or the last part of its key."""
     last = key.rpartition(".")[2] if key else None
+    names = () if key else (name, name.split(".")[0])
     for module in uses.project.modules:
         for node in module.nodes:
             match node:
-                case ast.Subscript(slice=ast.Constant(str(index))) | ast.Attribute(attr=index) if (
-                    index == last
-                ):
+                case ast.Subscript(slice=ast.Constant(str(part))) | ast.Attribute(attr=part) if part == last:
                     yield module, node
                 case ast.Call(args=[ast.Constant(str(given)), *_]) if key and given in (key, last):
                     yield module, node
-                case ast.Constant(str(path)) if not key and posixpath.basename(path) in (
-                    name,
-                    name.split(".")[0],
-                ):
+                case ast.Constant(str(path)) if posixpath.basename(path) in names:
                     if read := _read_from(module, node):
                         yield module, read
 

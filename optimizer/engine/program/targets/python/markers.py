@@ -158,10 +158,7 @@ def literal_value(module: Module, node: ast.expr) -> Any:
             mend = f'Mark only the text, and call {last_name(node.func)}() on the result of optimize("...").'
         elif isinstance(node, ast.BinOp):
             mend = "Write it as one string or f-string, or mark each part."
-        raise module.error(
-            node,
-            f"optimize() needs a literal, and {shown} is not one. {mend}",
-        ) from None
+        raise module.error(node, f"optimize() needs a literal, and {shown} is not one. {mend}") from None
 
 
 def _typed(module: Module, call: ast.Call, target: Target, options: dict[str, Any]) -> Target:

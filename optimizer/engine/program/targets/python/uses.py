@@ -68,7 +68,7 @@ class Uses:
                 seen.add(node)
                 node, unfilled = self._climb(module, node, use, unfilled)
                 use.role = use.role or role_of(module, node)
-                if unfilled and _is_sent(module, node):
+                if unfilled and _callee(module, node) in ("llm", "allm", *_MESSAGE_CLASSES):
                     use.fills.add("sent")
                 if unfilled and (fill := _library_fill(module, node)):
                     use.fills.add(fill)
@@ -108,7 +108,7 @@ class Uses:
 
     def _onward(self, module: Module, node: ast.expr) -> list[tuple[Module, ast.expr]]:
         """What next holds this value: reads of its variable, or of the parameter that it is given to."""
-        found = [each for name in receivers(module, node) for each in self.readers(module, name)]
+        found = self._variable_reads(module, node)
         parent = module.parent[node]
         if call := _call_of(module, node):
             match self.project.origin(module, call.func):
@@ -121,14 +121,14 @@ class Uses:
                     found += self.readers(home, parameter) if parameter else []
         if isinstance(parent, ast.Return):
             found += self._calls(module.scopes(parent)[0])
-        if isinstance(parent, ast.Tuple) and _pair_role(parent, node):
-            found += self._lists_holding(module, parent)
+        is_message = isinstance(parent, ast.Tuple) and _pair_role(parent, node)
+        if is_message and isinstance(messages := module.parent[parent], ast.List):
+            found += self._variable_reads(module, messages)
         if isinstance(parent, ast.Dict) and isinstance(key := key_of(parent, node), str):
-            for name in receivers(module, parent):
-                for other, read in self.readers(module, name):
-                    match other.parent[read]:
-                        case ast.Subscript(slice=ast.Constant(value=index)) as item if index == key:
-                            found.append((other, item))
+            for other, read in self._variable_reads(module, parent):
+                match other.parent[read]:
+                    case ast.Subscript(slice=ast.Constant(value=index)) as item if index == key:
+                        found.append((other, item))
         return found
 
     def _calls(self, function: ast.AST) -> list[tuple[Module, ast.expr]]:
@@ -138,11 +138,9 @@ class Uses:
             if isinstance(call := module.parent[read], ast.Call) and call.func is read
         ]
 
-    def _lists_holding(self, module: Module, pair: ast.expr) -> list[tuple[Module, ast.expr]]:
-        """Reads of the variable that holds a list of messages."""
-        messages = module.parent[pair]
-        names = receivers(module, messages) if isinstance(messages, ast.List) else []
-        return [read for name in names for read in self.readers(module, name)]
+    def _variable_reads(self, module: Module, node: ast.expr) -> list[tuple[Module, ast.expr]]:
+        """Reads of the variables that an expression is given to."""
+        return [read for name in receivers(module, node) for read in self.readers(module, name)]
 
     def _climb(self, module: Module, node: ast.expr, use: Use, unfilled: bool) -> tuple[ast.expr, bool]:
         """Go out through what only fills, trims or extends the text, noting how it is first filled."""
@@ -220,12 +218,7 @@ def role_of(module: Module, node: ast.expr) -> str:
     if isinstance(parent, ast.Tuple):
         return _pair_role(parent, node)
     if isinstance(parent, ast.keyword):
-        call = module.parent[parent]
-        if (
-            parent.arg == "description"
-            and isinstance(call, ast.Call)
-            and last_name(call.func).endswith("Field")
-        ):
+        if parent.arg == "description" and _callee(module, node).endswith("Field"):
             return "field description"
         return _KEYWORD_ROLES.get(parent.arg or "", "")
     if isinstance(parent, ast.Dict):
@@ -258,10 +251,6 @@ def _call_of(module: Module, node: ast.AST) -> ast.Call | None:
 def _callee(module: Module, node: ast.expr) -> str:
     call = _call_of(module, node)
     return last_name(call.func) if call else ""
-
-
-def _is_sent(module: Module, node: ast.expr) -> bool:
-    return _callee(module, node) in ("llm", "allm", *_MESSAGE_CLASSES)
 
 
 def is_langchain_template(call: ast.Call) -> bool:
