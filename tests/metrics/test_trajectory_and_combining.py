@@ -44,7 +44,7 @@ def test_weights_average_and_the_greatest_loss_is_told_first():
     async def half(task, rollout):
         return 0.5
 
-    score = combine(contains("do"), (half, 1), (exact, 2))(Task("", "finished"), did())
+    score = combine(contains("done"), (half, 1), (exact, 2))(Task("", "finished"), did())
     assert score.value == 1.5 / 4
     assert [line.split()[0] for line in score.feedback.splitlines()] == ["exact", "half", "contains"]
 

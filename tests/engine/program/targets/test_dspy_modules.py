@@ -1,12 +1,13 @@
 import importlib.util
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
 from optimizer import UsageError
 from optimizer.engine.program.targets import apply, read_program
-from optimizer.worker.dspy_state import saved
+from optimizer.worker import dspy_state
 
 HEADER = "import dspy; from optimizer import optimize\n"
 PIPELINE = '''
@@ -94,6 +95,11 @@ PREDICTORS = {
     "program.steps.run_2": "steps[1].run",
     "program.inner.deep": "inner.deep",
 }
+
+
+def saved(module):
+    marked = read_program(Path(module.__file__)).dspy_modules
+    return dspy_state.saved(module, [vars(one) for one in marked])
 
 
 @pytest.fixture
