@@ -138,7 +138,7 @@ def runs(*, home: Location | None = None) -> list[str]:
 
 def show(run_id: str, *, home: Location | None = None) -> Stored:
     """A run's result, or what it has found so far."""
-    return stored.show(run_id, Home(home))
+    return shipping.show(run_id, Home(home))
 
 
 def diff(run_id: str, *, home: Location | None = None) -> str:

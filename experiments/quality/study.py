@@ -16,9 +16,7 @@ from optimizer import api
 from optimizer.core.values import Step
 from optimizer.engine.journal.events import Event, Result, RolledOut
 from optimizer.engine.journal.home import Home
-from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
-from optimizer.engine.runs.live import workers
 from optimizer.engine.verdict.interval import gain
 from optimizer.harness.history import clip
 
@@ -83,7 +81,6 @@ class Study:
             re.sub(r"[^A-Za-z0-9]+", "-", f"{name}-{self.model}-{self.reflector}")[:80] + f"-{self.seed}"
         )
         self.ledger = Ledger(self.name)
-        self.workers = workers(Options(), self.model)
 
     @classmethod
     def of_repair(cls, name: str, given: argparse.Namespace) -> "Study":

@@ -8,17 +8,8 @@ from typing import Any
 from optimizer.core.errors import UsageError
 
 OPTIMIZERS = ("gepa", "gepa-stock", "greedy", "tpe")
-RESUMABLE = (
-    "max_rollouts",
-    "max_cost",
-    "max_time",
-    "price",
-    "reflection_model",
-    "embedding_model",
-    "workers",
-    "patience",
-    "ray",
-)
+CAPS = ("max_rollouts", "max_cost", "max_time")
+RESUMABLE = (*CAPS, "price", "reflection_model", "embedding_model", "workers", "patience", "ray")
 """The options that a resume may change."""
 
 

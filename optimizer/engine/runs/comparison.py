@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from optimizer.core.errors import UsageError
 from optimizer.engine import tracking
 from optimizer.engine.journal.events import Compared, Comparison, Noted
-from optimizer.engine.journal.home import Home, claim, started
+from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports import summary
-from optimizer.engine.runs import execution, live, loading, sweep
+from optimizer.engine.runs import execution, live, loading, shipping, sweep
 from optimizer.engine.runs.execution import Caller, Setup
 from optimizer.engine.runs.loading import LoadedProgram
 from optimizer.engine.scoring.evaluator import Evaluator, Sides
@@ -46,11 +46,10 @@ def compare(program: Path, against: Path | None, options: Options, caller: Calle
             (journal.folder / COPY / name).parent.mkdir(parents=True, exist_ok=True)
             (journal.folder / COPY / name).write_bytes(content)
         _execute(setup, other, splits, notices, journal, caller, outer)
-    return show(run_id, caller.home)
+    return cast(Comparison, shipping.show(run_id, caller.home))
 
 
-def resume(journal: Journal, changes: dict[str, Any], caller: Caller) -> Comparison:
-    options = sweep.resumed_options(journal, changes)
+def resume(journal: Journal, options: Options, caller: Caller) -> None:
     start = started(journal)
     a, b = loading.read_unchanged(journal), None
     if start.against:
@@ -60,12 +59,6 @@ def resume(journal: Journal, changes: dict[str, Any], caller: Caller) -> Compari
         splits, notices = _plan(setup, other)
         splits = rounds.recorded_splits(journal) or splits
         _execute(setup, other, splits, notices, journal, caller, outer)
-    return show(start.run_id, caller.home)
-
-
-def show(run_id: str, home: Home) -> Comparison:
-    with home.open(run_id) as journal:
-        return replace(summary.comparison(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
 
 
 @contextmanager
@@ -73,7 +66,7 @@ def _prepare(
     a: Source, b: Source | None, options: Options, caller: Caller, resumed: Journal | None = None
 ) -> Iterator[tuple[Setup, LoadedProgram]]:
     """A's setup, and B's program."""
-    roles = live.scoring_roles(a, options)
+    roles = live.roles(a, options)
     roles["against"] = options.against_model or live.agent_model(b or a, options)
     if b is None:
         with execution.prepare(a, options, roles, caller, resumed) as setup:

@@ -1,7 +1,6 @@
 """Scores a program as it stands, on all its tasks."""
 
 from pathlib import Path
-from typing import Any
 
 from optimizer.engine.journal.events import Decided
 from optimizer.engine.journal.home import claim
@@ -20,17 +19,16 @@ def evaluate(program: Path, options: Options, caller: Caller) -> Evaluation:
     execution.refuse_options(options, "eval", "against_model", *sweep.SEARCH_OPTIONS)
     run_id = execution.free_run_id(options, caller.home)
     source = read(program, options)
-    with execution.prepare(source, options, live.scoring_roles(source, options), caller) as setup:
+    with execution.prepare(source, options, live.roles(source, options), caller) as setup:
         sweep.check_budget(_splits(setup), 1, options)
         with execution.create(run_id, "evaluation", setup, caller) as journal:
             return _execute(setup, journal, caller)
 
 
-def resume(journal: Journal, changes: dict[str, Any], caller: Caller) -> Evaluation:
-    options = sweep.resumed_options(journal, changes)
+def resume(journal: Journal, options: Options, caller: Caller) -> None:
     source = read_unchanged(journal)
-    with execution.prepare(source, options, live.scoring_roles(source, options), caller, journal) as setup:
-        return _execute(setup, journal, caller)
+    with execution.prepare(source, options, live.roles(source, options), caller, journal) as setup:
+        _execute(setup, journal, caller)
 
 
 def _splits(setup: Setup) -> Splits:

@@ -12,10 +12,10 @@ from optimizer.core.values import Status
 from optimizer.engine import reports
 from optimizer.engine.gateway import Meter, cost_caveat
 from optimizer.engine.journal.events import Event, Noted, Resumed, RunKind, Spent, Started, StatusChanged
-from optimizer.engine.journal.home import Home, claim, new_run_id, started
+from optimizer.engine.journal.home import Home, new_run_id, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models, is_embedded
-from optimizer.engine.options import RESUMABLE, Options, flag
+from optimizer.engine.options import Options, flag
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports.summary import spending
@@ -24,7 +24,6 @@ from optimizer.engine.runs.loading import LoadedProgram, inspect, require_metric
 from optimizer.engine.scoring.budget import Budget
 
 Listener = Callable[[Event], None]
-CAPS = ("max_rollouts", "max_cost", "max_time")
 
 
 @dataclass(frozen=True)
@@ -124,32 +123,6 @@ def refuse_options(options: Options, command: str, *names: str) -> None:
 
 def stored_options(journal: Journal) -> Options:
     return Options(**(journal.last(Resumed) or started(journal)).options)
-
-
-def changed(before: Options, changes: dict[str, Any]) -> Options:
-    """A resume's options."""
-    if fixed := changes.keys() - set(RESUMABLE):
-        raise UsageError(f"A resume cannot change {flag(min(fixed))}. Start a new run for that.")
-    return replace(before, **changes)
-
-
-def raises_a_cap(before: Options, after: Options) -> bool:
-    raised = False
-    for name in CAPS:
-        old, new = getattr(before, name), getattr(after, name)
-        if old is None or new is None:
-            continue
-        if new < old:
-            raise UsageError(f"A resume can only raise {flag(name)}, which is {old:g}.")
-        raised = raised or new > old
-    return raised
-
-
-def mark_finished(journal: Journal) -> None:
-    """For a run that may have been killed just after its result was stored."""
-    with claim(journal):
-        if journal.last(StatusChanged) != StatusChanged("finished"):
-            journal.append(StatusChanged("finished"))
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.core.values import Outcome, Task, Usage, Values
 from optimizer.engine.gateway import Gateway, Meter, require_model
 from optimizer.engine.models import Models, is_embedded
-from optimizer.engine.models.embedded.engine import slots
 from optimizer.engine.models.names import is_qualified
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
@@ -39,24 +38,16 @@ def agent_model(source: Source, options: Options) -> str:
     return options.model or next(iter(named_models(source)), "local")
 
 
-def scoring_roles(source: Source, options: Options) -> dict[str, str]:
-    """Which model serves each role, where nothing is rewritten."""
-    optional = {"judge": options.reflection_model, "embeddings": options.embedding_model}
-    return {"agent": agent_model(source, options)} | {role: name for role, name in optional.items() if name}
-
-
-def roles(source: Source, options: Options) -> dict[str, str]:
-    """Which model serves each role in an optimization."""
+def roles(source: Source, options: Options, *, rewrites: bool = False) -> dict[str, str]:
+    """Which model serves each role."""
     agent = agent_model(source, options)
     if options.move_to == agent:
         raise UsageError(f"The baseline runs on {agent} already. Name its model with --model, or --minimize.")
-    optional = {"moved": options.move_to, "embeddings": options.embedding_model}
-    found = {"agent": agent, "reflector": options.reflection_model or agent}
-    return found | {role: name for role, name in optional.items() if name}
-
-
-def workers(options: Options, agent: str) -> int:
-    return options.workers or (slots() if is_embedded(agent) else REMOTE_WORKERS)
+    second = (
+        {"reflector": options.reflection_model or agent} if rewrites else {"judge": options.reflection_model}
+    )
+    named = {"agent": agent, **second, "moved": options.move_to, "embeddings": options.embedding_model}
+    return {role: name for role, name in named.items() if name}
 
 
 def check(models: Models, names: set[str], options: Options) -> None:

@@ -5,7 +5,7 @@ import os
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.engine import tracking
@@ -13,7 +13,6 @@ from optimizer.engine.journal.events import Noted, Planned, Result, Spent
 from optimizer.engine.journal.home import claim
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.options import Options
-from optimizer.engine.reports.summary import is_concluded
 from optimizer.engine.runs import execution, live, pace, planning
 from optimizer.engine.runs.execution import Caller, Setup
 from optimizer.engine.runs.loading import LoadedProgram, read, read_unchanged
@@ -29,7 +28,7 @@ def run(program: Path, options: Options, caller: Caller) -> Result:
         plan = planning.make_plan(setup, options.max_rollouts, caller)
         journal = outer.enter_context(execution.create(run_id, "optimization", setup, caller))
         _execute(setup, journal, plan, caller, outer)
-    return show(run_id, caller.home)
+    return cast(Result, show(run_id, caller.home))
 
 
 def prepare_new(program: Path, options: Options, caller: Caller) -> AbstractContextManager[Setup]:
@@ -39,27 +38,19 @@ def prepare_new(program: Path, options: Options, caller: Caller) -> AbstractCont
         raise UsageError("--margin is the score that a saving may cost. Add --minimize or --move-to.")
     source = read(program, options, need_targets=True)
     check_optimizer(options.optimizer, source.targets)
-    return execution.prepare(source, options, live.roles(source, options), caller)
+    return execution.prepare(source, options, live.roles(source, options, rewrites=True), caller)
 
 
-def resume(run_id: str, changes: dict[str, Any], caller: Caller) -> Result:
-    with ExitStack() as outer:
-        journal = outer.enter_context(caller.home.open(run_id))
-        before = execution.stored_options(journal)
-        options = execution.changed(before, changes)
-        if planned := journal.last(Planned):
-            before = replace(before, max_rollouts=planned.max_rollouts)
-        if not execution.raises_a_cap(before, options) and is_concluded(journal):
-            execution.mark_finished(journal)
-            return show(run_id, caller.home)
-        source = read_unchanged(journal)
-        check_optimizer(options.optimizer, source.targets)
-        with execution.prepare(source, options, live.roles(source, options), caller, journal) as setup:
-            cap = options.max_rollouts or before.max_rollouts
-            splits = rounds.recorded_splits(journal)
-            plan = Plan(splits, cap) if splits and cap else planning.make_plan(setup, cap, caller)
-            _execute(setup, journal, replace(plan, splits=splits or plan.splits), caller, outer)
-    return show(run_id, caller.home)
+def resume(journal: Journal, options: Options, caller: Caller) -> None:
+    source = read_unchanged(journal)
+    check_optimizer(options.optimizer, source.targets)
+    roles = live.roles(source, options, rewrites=True)
+    with ExitStack() as outer, execution.prepare(source, options, roles, caller, journal) as setup:
+        planned = journal.last(Planned)
+        cap = options.max_rollouts or (planned.max_rollouts if planned else None)
+        splits = rounds.recorded_splits(journal)
+        plan = Plan(splits, cap) if splits and cap else planning.make_plan(setup, cap, caller)
+        _execute(setup, journal, replace(plan, splits=splits or plan.splits), caller, outer)
 
 
 def _execute(setup: Setup, journal: Journal, plan: Plan, caller: Caller, outer: ExitStack) -> None:

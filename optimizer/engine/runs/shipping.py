@@ -6,16 +6,18 @@ from pathlib import Path
 
 from optimizer.core.errors import Notice, UsageError
 from optimizer.engine import tracking
-from optimizer.engine.journal.events import Result
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
-from optimizer.engine.reports.summary import result
+from optimizer.engine.reports.summary import Evaluation, Summary, result, summarize
 
 
-def show(run_id: str, home: Home) -> Result:
+def show(run_id: str, home: Home) -> Summary:
     with home.open(run_id) as journal:
-        return replace(result(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
+        found = summarize(journal)
+    if isinstance(found, Evaluation):
+        return found
+    return replace(found, mlflow_run_id=tracking.mlflow_run_id(home, run_id))
 
 
 def diff(journal: Journal, prefix: str = "") -> str:

@@ -3,14 +3,13 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
 
 from optimizer.core.errors import BudgetSpent, Stopped, UsageError
 from optimizer.core.values import Values
 from optimizer.engine.journal.events import Noted, Planned
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.options import Options
-from optimizer.engine.runs import execution, pace
+from optimizer.engine.runs import pace
 from optimizer.engine.runs.execution import Caller, Setup
 from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.budget import Budget
@@ -31,13 +30,6 @@ def check_budget(splits: Splits, sides: int, options: Options) -> int:
     if rollouts > (options.max_rollouts or rollouts):
         raise UsageError(f"Scoring every task needs --max-rollouts {rollouts}.")
     return rollouts
-
-
-def resumed_options(journal: Journal, changes: dict[str, Any]) -> Options:
-    before = execution.stored_options(journal)
-    options = execution.changed(before, changes)
-    execution.raises_a_cap(before, options)
-    return options
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from starlette.responses import RedirectResponse, Response
 
 from optimizer.core.values import Status
-from optimizer.engine.runs.execution import CAPS
+from optimizer.engine.options import CAPS
 from optimizer.worker.agent.terminal import read_value
 from optimizer_server import links, views
 from optimizer_server.jobs import Jobs

@@ -71,7 +71,7 @@ def test_a_worse_model_fails_the_gate_and_its_faults_are_shown(programs, monkeyp
     found = json.loads(out)
     assert (status, found["verdict"], found["b"]["model"]) == (4, "worse", "openai/small")
     assert Faults(**found["faults"]) == Faults(0, TASKS)
-    assert f"0 rollouts of A and {TASKS} of B" in err and "cut off at its limit" in err
+    assert f"0 of A's and {TASKS} of B's" in err and "cut off at its limit" in err
 
 
 def test_programs_whose_tasks_differ_are_refused_before_anything_is_spent(programs, monkeypatch):
