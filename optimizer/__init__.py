@@ -13,11 +13,10 @@ if TYPE_CHECKING:
     from optimizer.harness.answers import Code
     from optimizer.harness.attempts import best_of
     from optimizer.harness.calls.recording import parallel, step
-    from optimizer.harness.conversation import BadReply, Conversation
     from optimizer.harness.guards import LimitReached
     from optimizer.harness.history import ToolCall
     from optimizer.harness.interrupts import Rejected, Request, approve, handle, interrupt, reject
-    from optimizer.harness.loop import allm, llm
+    from optimizer.harness.loop import BadReply, Conversation, Unfinished, allm, llm
     from optimizer.harness.tool import Tool, ToolError, tool
 
 _HOMES = {
@@ -27,19 +26,18 @@ _HOMES = {
     "harness.answers": ("Code",),
     "harness.attempts": ("best_of",),
     "harness.calls.recording": ("parallel", "step"),
-    "harness.conversation": ("BadReply", "Conversation"),
     "harness.guards": ("LimitReached",),
     "harness.history": ("ToolCall",),
     "harness.interrupts": ("Rejected", "Request", "approve", "handle", "interrupt", "reject"),
-    "harness.loop": ("allm", "llm"),
+    "harness.loop": ("BadReply", "Conversation", "Unfinished", "allm", "llm"),
     "harness.tool": ("Tool", "ToolError", "tool"),
 }
 
 __all__ = [
     "Access", "BadReply", "Code", "Conversation", "File", "LimitReached", "OptimizerError", "Rejected",
-    "Request", "Rollout", "Score", "Step", "Task", "Tool", "ToolCall", "ToolError", "Usage", "UsageError",
-    "allm", "approve", "best_of", "handle", "interrupt", "llm", "optimize", "parallel", "reject", "step",
-    "tool",
+    "Request", "Rollout", "Score", "Step", "Task", "Tool", "ToolCall", "ToolError", "Unfinished", "Usage",
+    "UsageError", "allm", "approve", "best_of", "handle", "interrupt", "llm", "optimize", "parallel",
+    "reject", "step", "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

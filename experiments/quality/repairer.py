@@ -1,8 +1,8 @@
 """Sets `programs/repair.py` beside `llm`'s own tool loop. A task's metadata names its arm."""
 
 from optimizer import LimitReached, Rollout, Score, Task, llm, tools
-from optimizer.harness.definitions import BadCode, meaning
 from optimizer.harness.guards import guarded
+from optimizer.repair.definitions import BadCode, meaning
 from optimizer_metrics import pass_rate
 from programs import repair
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from optimizer.harness.protocols import replies
-from optimizer.harness.signatures import JsonType, Mismatch
+from optimizer.harness.schemas import JsonType, Mismatch
 
-_CUT_OFF = (
+CUT_OFF = (
     "Your reply was cut off by the length limit (max_tokens) before its answer was complete. Write less."
 )
+EMPTY = "Your reply was empty. Please answer."
 _BLOCK = re.compile(r"^[ \t]*(`{3,})[^\n`]*\n(.*?)(?:^[ \t]*\1[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 
 
@@ -25,36 +26,38 @@ class Code:
     """How one line of words before the block begins. A model that has said what to change copies less."""
 
 
-def code_answer(text: str, cut_off: bool, form: Code) -> str:
+def form_of(returns: object) -> Code | JsonType:
+    if returns is Code:
+        return Code()
+    return returns if isinstance(returns, Code) else JsonType(returns, "returns=")
+
+
+def read(form: Code | JsonType, text: str, cut_off: bool) -> Any:
+    return _code(text, cut_off, form) if isinstance(form, Code) else _value(text, cut_off, form)
+
+
+def _code(text: str, cut_off: bool, form: Code) -> str:
     """Of several blocks, the last that has `form.start`: a model tends to quote the old code first."""
     found = list(_BLOCK.finditer(text))
     if cut_off:
         found = [block for block in found if block[0].rstrip().endswith(f"\n{block[1]}")]
         if not found:
-            raise Mismatch(_CUT_OFF)
+            raise Mismatch(CUT_OFF)
     blocks = [block[2] for block in found] or [text]
     fitting = [block for block in blocks if form.start and form.start in block]
-    return text_answer(fitting[-1] if fitting else blocks[0], cut_off=False, may_be_empty=False)
+    code = fitting[-1] if fitting else blocks[0]
+    if not code.strip():
+        raise Mismatch(EMPTY)
+    return code
 
 
-def text_answer(text: str, cut_off: bool, may_be_empty: bool) -> str:
-    """Text that was cut off is returned as far as it got."""
-    if text.strip():
-        return text
-    if cut_off:
-        raise Mismatch(_CUT_OFF)
-    if not may_be_empty:
-        raise Mismatch("Your reply was empty. Please answer.")
-    return text
-
-
-def typed_answer(text: str, cut_off: bool, returns: JsonType) -> Any:
+def _value(text: str, cut_off: bool, returns: JsonType) -> Any:
     if cut_off:
         # Only a number can be cut short and still be JSON.
         if not text[-1:].isdigit():
             with suppress(ValueError):
                 return returns.load(replies.DECODER.decode(text.strip()))
-        raise Mismatch(_CUT_OFF)
+        raise Mismatch(CUT_OFF)
     readings = list(replies.json_values(text))
     problems = []
     for data in (*readings, text.strip()):

@@ -1,7 +1,5 @@
 """Several fresh attempts at one thing, of which the best is kept."""
 
-import inspect
-import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +8,11 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Score
-from optimizer.harness.calls.recorder import users_line
-from optimizer.harness.calls.recording import recorded, wait_for
-from optimizer.harness.conversation import BadReply
+from optimizer.harness.calls.recorder import recorded, users_line
+from optimizer.harness.calls.recording import wait_for
+from optimizer.harness.checks import offer, score_of
 from optimizer.harness.interrupts import Paused
+from optimizer.harness.loop import BadReply
 
 T = TypeVar("T")
 
@@ -44,8 +42,8 @@ def best_of(n: int, attempt: Callable[..., T], check: Callable[..., Any], dir: s
     def make(number: int) -> _Attempt[T]:
         if number:
             files.restore("start")
-        result = _call(attempt, number)
-        made = _Attempt(result, _score(_call(check, result)))
+        result = wait_for(offer(attempt, number))
+        made = _Attempt(result, score_of(wait_for(offer(check, result))).value)
         if best is None or made.score > best.score:
             files.save("best")
         return made
@@ -119,27 +117,3 @@ class _Files:
         from optimizer.harness import snapshots
 
         snapshots.mirror(source, target, lambda path: path == self._store or snapshots.is_tooling(path))
-
-
-def _call(fn: Callable[..., T], argument: object) -> T:
-    """With `argument` only if `fn` needs one, so that a default such as `dir="."` keeps its meaning."""
-    try:
-        inspect.signature(fn).bind()
-    except (TypeError, ValueError):
-        return cast(T, wait_for(fn(argument)))
-    return cast(T, wait_for(fn()))
-
-
-def _score(verdict: Any) -> float:
-    from optimizer.sandbox import TestRun
-
-    if isinstance(verdict, TestRun):
-        passing = sum(test.outcome == "passed" for test in verdict.tests)
-        return 1.0 if verdict.passed else passing / (len(verdict.tests) + 1)
-    value = verdict.value if isinstance(verdict, Score) else verdict
-    if hasattr(value, "__float__") and not math.isnan(value):
-        return float(value)
-    raise UsageError(
-        f"{users_line()}: the check of best_of() returned {repr(verdict)[:80]}. "
-        "Return a bool, a number from 0 to 1, a Score, or what run_pytest gives."
-    )

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from optimizer.harness.calls import recording
 from optimizer.harness.calls.plain import as_text
+from optimizer.harness.calls.recorder import arecorded, recorded
 from optimizer.harness.history import Result, ToolCall, clip
 from optimizer.harness.interrupts import Rejected
 from optimizer.harness.protocols.memory import file_of
-from optimizer.harness.signatures import Mismatch
+from optimizer.harness.schemas import Mismatch
 from optimizer.harness.tool import ServedTool, Tool, ToolError
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Dispatch:
             return text
 
         try:
-            return Result(recording.recorded("tool", call.name, call.arguments, run))
+            return Result(recorded("tool", call.name, call.arguments, run))
         except (ToolError, Rejected) as error:
             return self._failure(error)
 
@@ -66,19 +67,19 @@ class Dispatch:
         tool = self.tools[call.name]
 
         async def run() -> str:
-            await _awaited(self._announce(call))
+            await awaited(self._announce(call))
             try:
                 values = self._values(call)
                 value = await (tool.arun(values) if tool.is_async else off_loop(partial(tool.run, values)))
-                text = self._text(await _awaited(value))
+                text = self._text(await awaited(value))
             except (ToolError, Rejected) as error:
-                await _awaited(self._report(call, self._failure(error).text))
+                await awaited(self._report(call, self._failure(error).text))
                 raise
-            await _awaited(self._report(call, text))
+            await awaited(self._report(call, text))
             return text
 
         try:
-            return Result(await recording.arecorded("tool", call.name, call.arguments, run))
+            return Result(await arecorded("tool", call.name, call.arguments, run))
         except (ToolError, Rejected) as error:
             return self._failure(error)
 
@@ -143,5 +144,5 @@ async def off_loop(fn: Callable[[], T]) -> T:
         pool.shutdown(wait=False)
 
 
-async def _awaited(value: Any) -> Any:
+async def awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value

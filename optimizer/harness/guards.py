@@ -15,7 +15,7 @@ class LimitReached(OptimizerError):
 
 
 @dataclass
-class _Guard:
+class Guard:
     max_cost: float | None
     max_time: float | None
     max_written: int | None
@@ -24,8 +24,38 @@ class _Guard:
     unpriced: bool = False
     started: float = field(default_factory=time.monotonic)
 
+    def charge(self, cost: float | None, written: int) -> None:
+        with _charging:
+            self.written += written
+            self.spent += cost or 0.0
+            self.unpriced |= cost is None
 
-_guards: ContextVar[tuple[_Guard, ...]] = ContextVar("guards", default=())
+    def check(self) -> None:
+        """Called before each model call that is really made, so that a replay never trips a guard."""
+        if self.max_cost is not None and self.unpriced:
+            raise UsageError(
+                "max_cost cannot be kept, because no price is known for this model. "
+                "Give one with --price, or limit the call with max_steps or max_time."
+            )
+        if self.max_cost is not None and self.spent and self.spent >= self.max_cost:
+            raise LimitReached(
+                f"The agent spent ${self.spent:.4g} without finishing, and max_cost is ${self.max_cost:g}. "
+                "Raise max_cost, or catch LimitReached."
+            )
+        if self.max_written is not None and self.written >= self.max_written:
+            raise LimitReached(
+                f"The agent wrote {self.written:,} tokens without finishing, and max_written is "
+                f"{self.max_written:,}. Raise max_written, or catch LimitReached."
+            )
+        elapsed = time.monotonic() - self.started
+        if self.max_time is not None and elapsed >= self.max_time:
+            raise LimitReached(
+                f"The agent ran for {elapsed:.1f} s without finishing, and max_time is {self.max_time:g} s. "
+                "Raise max_time, or catch LimitReached."
+            )
+
+
+active: ContextVar[tuple[Guard, ...]] = ContextVar("guards", default=())
 _charging = threading.Lock()
 
 
@@ -33,42 +63,8 @@ _charging = threading.Lock()
 def guarded(
     max_cost: float | None = None, max_time: float | None = None, max_written: int | None = None
 ) -> Iterator[None]:
-    token = _guards.set((*_guards.get(), _Guard(max_cost, max_time, max_written)))
+    token = active.set((*active.get(), Guard(max_cost, max_time, max_written)))
     try:
         yield
     finally:
-        _guards.reset(token)
-
-
-def charge(cost: float | None, written: int) -> None:
-    with _charging:
-        for guard in _guards.get():
-            guard.written += written
-            guard.spent += cost or 0.0
-            guard.unpriced |= cost is None
-
-
-def check() -> None:
-    """Called before each model call that is really made, so that a replay never trips a guard."""
-    for guard in _guards.get():
-        if guard.max_cost is not None and guard.unpriced:
-            raise UsageError(
-                "max_cost cannot be kept, because no price is known for this model. "
-                "Give one with --price, or limit the call with max_steps or max_time."
-            )
-        if guard.max_cost is not None and guard.spent and guard.spent >= guard.max_cost:
-            raise LimitReached(
-                f"The agent spent ${guard.spent:.4g} without finishing, and max_cost is ${guard.max_cost:g}. "
-                "Raise max_cost, or catch LimitReached."
-            )
-        if guard.max_written is not None and guard.written >= guard.max_written:
-            raise LimitReached(
-                f"The agent wrote {guard.written:,} tokens without finishing, and max_written is "
-                f"{guard.max_written:,}. Raise max_written, or catch LimitReached."
-            )
-        elapsed = time.monotonic() - guard.started
-        if guard.max_time is not None and elapsed >= guard.max_time:
-            raise LimitReached(
-                f"The agent ran for {elapsed:.1f} s without finishing, and max_time is {guard.max_time:g} s. "
-                "Raise max_time, or catch LimitReached."
-            )
+        active.reset(token)

@@ -1,12 +1,13 @@
 """What was said in a conversation, apart from any protocol, and how it is kept within a model's context."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 Message = dict[str, Any]
 
+THINK, END_THINK = "<think>", "</think>"
 _CUT = " characters cut ...]\n"
 _MESSAGE_FRAMING = 20
 _CALL_FRAMING = 60
@@ -42,8 +43,12 @@ class Result:
 class Prompt:
     text: str
 
+    @property
+    def size(self) -> int:
+        return len(self.text) + _MESSAGE_FRAMING
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Turn:
     """One reply and what came of it. With neither calls nor a complaint, `text` is the final answer."""
 
@@ -52,6 +57,8 @@ class Turn:
     results: tuple[Result, ...] = ()
     complaint: str = ""
     """What was wrong with the reply. The faulty part itself is not kept, lest the model imitate it."""
+    failed_check: bool = False
+    """Whether it was an answer that `until` did not pass."""
     written: str = ""
     """The reply as the model wrote it, for protocols that carry calls in text."""
     reasoning: Message = field(default_factory=dict, repr=False)
@@ -61,8 +68,77 @@ class Turn:
     def final(self) -> bool:
         return not self.calls and not self.complaint
 
+    @cached_property
+    def size(self) -> int:
+        """Characters, with an allowance for each message's framing."""
+        calls = sum(len(json.dumps(call.arguments)) + _CALL_FRAMING for call in self.calls)
+        said = len(self.written) or len(self.text) + calls
+        thought = sum(len(part) for part in self.reasoning.values() if isinstance(part, str))
+        results = sum(len(result.text) + _MESSAGE_FRAMING for result in self.results)
+        return said + thought + results + len(self.complaint) + _MESSAGE_FRAMING
+
 
 Entry = Prompt | Turn
+
+
+@dataclass
+class History:
+    entries: list[Entry] = field(default_factory=list)
+    recent: list[Entry] = field(default_factory=list)
+    """Those that are still sent."""
+    size: int = 0
+    """Of `recent`, in characters."""
+    room: int | None = None
+    """Characters that `recent` may take, once that is known."""
+
+    def copy(self) -> "History":
+        return replace(self, entries=list(self.entries), recent=list(self.recent))
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.recent.append(entry)
+        self.size += entry.size
+
+    def fit(self) -> None:
+        """Leave out the oldest entries that there is no room for. The current prompt and latest turn stay.
+
+        A call leaves together with its result, and a prompt together with its answer. A third of the room
+        is freed at a time, so that the endpoint's cache of the prefix outlives several steps.
+        """
+        if self.room is None or self.size <= self.room:
+            return
+        prompt = next(entry for entry in reversed(self.recent) if isinstance(entry, Prompt))
+        kept: list[Entry] = []
+        for entry in self.recent:
+            orphan = not kept and isinstance(entry, Turn)
+            stays = entry is prompt or entry is self.recent[-1]
+            if (self.size > self.room * 2 // 3 or orphan) and not stays:
+                self.size -= entry.size
+            else:
+                kept.append(entry)
+        self.recent = kept
+
+    def halve(self) -> bool:
+        """Make do with half of what is sent now. False if nothing more can be left out."""
+        before = self.size
+        self.room = before // 2
+        self.fit()
+        return self.size < before
+
+
+def spoken(message: Message) -> str:
+    """A message's text, without the model's thinking."""
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        content = "".join(each.get("text", "") for each in content if each.get("type", "text") == "text")
+    text = str(content)
+    before, closed, after = text.partition(END_THINK)
+    if text.lstrip().startswith(THINK):
+        return after.lstrip()
+    # Some templates open the block themselves, so the reply has only its end.
+    if closed and THINK not in before and after[:1] in ("\n", ""):
+        return after.lstrip()
+    return text
 
 
 def clip(text: str, limit: int) -> str:
@@ -71,36 +147,3 @@ def clip(text: str, limit: int) -> str:
         return text
     head, tail = text[: limit // 2], text[len(text) - limit // 2 :]
     return f"{head}\n[... {len(text) - len(head) - len(tail):,}{_CUT}{tail}"
-
-
-def size(entry: Entry) -> int:
-    """Characters, with an allowance for each message's framing."""
-    if isinstance(entry, Prompt):
-        return len(entry.text) + _MESSAGE_FRAMING
-    calls = sum(len(json.dumps(call.arguments)) + _CALL_FRAMING for call in entry.calls)
-    said = len(entry.written) or len(entry.text) + calls
-    thought = sum(len(part) for part in entry.reasoning.values() if isinstance(part, str))
-    results = sum(len(result.text) + _MESSAGE_FRAMING for result in entry.results)
-    return said + thought + results + len(entry.complaint) + _MESSAGE_FRAMING
-
-
-def fit(history: Sequence[Entry], room: int) -> list[Entry]:
-    """The entries that fit in `room` characters. The current prompt and the latest turn always stay.
-
-    A call leaves together with its result, and a prompt together with its answer. Entries leave a third of
-    the room at a time, so that the endpoint's cache of the prefix outlives several steps.
-    """
-    excess = sum(map(size, history)) - room
-    if excess <= 0:
-        return list(history)
-    stride = max(room // 3, 1)
-    excess = -(-excess // stride) * stride
-    current = max(index for index, entry in enumerate(history) if isinstance(entry, Prompt))
-    kept: list[Entry] = []
-    for index, entry in enumerate(history):
-        orphan = not kept and isinstance(entry, Turn)
-        if (excess > 0 or orphan) and index not in (current, len(history) - 1):
-            excess -= size(entry)
-        else:
-            kept.append(entry)
-    return kept

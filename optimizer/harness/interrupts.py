@@ -10,8 +10,8 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.harness.calls.plain import fingerprint
-from optimizer.harness.calls.recorder import NOBODY, Answer, Request, Unhandled, active, users_line
-from optimizer.harness.calls.recording import recorded, wait_for
+from optimizer.harness.calls.recorder import NOBODY, Answer, Request, Unhandled, active, recorded, users_line
+from optimizer.harness.calls.recording import wait_for
 from optimizer.harness.calls.tree import current
 
 __all__ = [

@@ -19,6 +19,7 @@ class Settings(TypedDict, total=False):
     temperature: float | None
     max_tokens: int | None
     max_steps: int | None
+    until: Callable[..., Any] | None
     max_cost: float | None
     max_time: float | None
     max_written: int | None
@@ -28,7 +29,7 @@ class Settings(TypedDict, total=False):
     on_result: Callable[[ToolCall, str], object] | None
 
 
-def check(settings: Mapping[str, Any]) -> None:
+def validate(settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
         if name not in Settings.__annotations__:
             raise UsageError(f"llm() has no option {name}=. It has: {', '.join(Settings.__annotations__)}.")
@@ -49,7 +50,7 @@ def _wanted(name: str, value: Any) -> str | None:
         isinstance(value, int | float) and value >= 0
     ):
         return "a number, 0 or more"
-    if name.startswith("on_") and not callable(value):
+    if name.startswith(("on_", "until")) and not callable(value):
         return "a function"
     if name == "examples" and not all(
         isinstance(each, Mapping) and {"input", "output"} <= each.keys() for each in value

@@ -1,80 +1,25 @@
-"""A function's signature and docstring as a JSON schema, and a model's arguments as Python values.
-
-pydantic is imported only for types beyond str, int, float and bool: most rollouts never pay for it.
-"""
+"""A function's signature and docstring as a JSON schema, and a model's arguments as Python values."""
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import Any, get_type_hints
 
 from optimizer.core.errors import UsageError
+from optimizer.harness.pydantic_types import default_maker
+from optimizer.harness.schemas import JsonType, Mismatch, Schema, is_field, tidy
 
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
-
-Schema = dict[str, Any]
-
-_SIMPLE = ((str, "string"), (int, "integer"), (float, "number"), (bool, "boolean"))
 _EMPTY = inspect.Parameter.empty
-
-
-class Mismatch(ValueError):
-    """Data does not fit a type. The message is written for the model that sent it."""
-
-
-class JsonType:
-    """One Python type, as a model must write it."""
-
-    def __init__(self, annotation: Any, place: str) -> None:
-        self.annotation = annotation
-        self._place = place
-        self._simple = next((name for kind, name in _SIMPLE if annotation is kind), None)
-
-    @cached_property
-    def _adapter(self) -> "TypeAdapter[Any]":
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(self.annotation)
-
-    @cached_property
-    def schema(self) -> Schema:
-        if self._simple:
-            return {"type": self._simple}
-        if self.annotation is Any:
-            return {}
-        from pydantic import PydanticUserError
-
-        try:
-            return _untitled(self._adapter.json_schema())
-        except PydanticUserError as error:
-            raise UsageError(
-                f"{self._place}: a model cannot write a {_type_name(self.annotation)} as JSON. Use a type "
-                "that pydantic knows, or lock a tool's argument with tool(fn).partial(...)."
-            ) from error
-
-    def load(self, data: Any) -> Any:
-        """The value that JSON `data` stands for."""
-        if self.annotation is Any or (self._simple and type(data) is self.annotation):
-            return data
-        if self.annotation is str and type(data) in (int, float):
-            return str(data)
-        from pydantic import ValidationError
-
-        try:
-            return self._adapter.validate_json(json.dumps(data))
-        except ValidationError as error:
-            faults = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5]]
-            problem = "; ".join(f"{place}: {text}" if place else text for place, text in faults)
-        if isinstance(data, str) and data.lstrip().startswith(("[", "{")):
-            # Some models encode a nested value twice.
-            try:
-                return self._adapter.validate_json(data)
-            except ValidationError:
-                pass
-        raise Mismatch(problem)
+_ARGUMENTS = "Args|Arguments|Parameters|Params"
+_SECTIONS = f"{_ARGUMENTS}|Attributes|Returns|Yields|Raises|Exceptions|Examples?"
+_SECTION = re.compile(rf"^(?:({_SECTIONS})(?::|\n-{{3,}}) *$|(?=:\w+[^:\n]*:\s))", re.MULTILINE)
+"""A heading in Google's or NumPy's style, or the start of a field in Sphinx's."""
+_NOTE = re.compile(
+    r"^( *)(?::param (?:.* )?(\w+):|(\w+)(?: *\(.*?\))?:|(\w+)(?: :.*)?$)(.*(?:\n+\1 +.*)*)", re.MULTILINE
+)
+"""An argument's name in one of those styles, and its text with the lines that are indented under it."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +56,7 @@ class Signature:
 
 
 def read_signature(fn: Callable[..., Any], name: str, hidden: Collection[str]) -> Signature:
-    """Describe `fn` without its `hidden` arguments, whose types need not be known to pydantic."""
+    """Describe `fn` without its `hidden` arguments, whose types need have no form in JSON."""
     description, notes = _read_docstring(inspect.getdoc(fn) or "")
     schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     types, made_defaults = {}, {}
@@ -123,13 +68,11 @@ def read_signature(fn: Callable[..., Any], name: str, hidden: Collection[str]) -
         place = f'Tool "{name}", argument "{parameter.name}"'
         annotation = _resolve(fn, parameter, place)
         default = parameter.default
-        optional = default is not _EMPTY
-        if type(default).__name__ == "FieldInfo":
-            annotation = Annotated[annotation, default]
-            optional = not default.is_required()
-            if optional:
-                made_defaults[parameter.name] = _default_maker(default)
-        types[parameter.name] = JsonType(annotation, place)
+        field = default if is_field(default) else None
+        if field and (make := default_maker(field)):
+            made_defaults[parameter.name] = make
+        optional = parameter.name in made_defaults if field else default is not _EMPTY
+        types[parameter.name] = JsonType(annotation, place, field)
         part = dict(types[parameter.name].schema)
         if "$defs" in part:
             part = _hoist(part, schema.setdefault("$defs", {}), parameter.name)
@@ -148,7 +91,7 @@ def declared_signature(description: str, schema: Schema, hidden: Collection[str]
     required = [name for name in schema.get("required") or () if name not in hidden]
     parts = dict.fromkeys(required) | (schema.get("properties") or {})
     properties = {
-        name: _untitled(part) if isinstance(part, dict) else {}
+        name: tidy(part, order=list) if isinstance(part, dict) else {}
         for name, part in parts.items()
         if name not in hidden
     }
@@ -160,10 +103,6 @@ def declared_signature(description: str, schema: Schema, hidden: Collection[str]
     }
     types = {name: JsonType(Any, name) for name in properties}
     return Signature(description, shown, types, {}, frozenset(hidden))
-
-
-def _default_maker(field: Any) -> Callable[[], Any]:
-    return lambda: field.get_default(call_default_factory=True)
 
 
 def _hoist(part: Schema, definitions: Schema, argument: str) -> Schema:
@@ -192,29 +131,11 @@ def _resolve(fn: Callable[..., Any], parameter: inspect.Parameter, place: str) -
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    if "\n" not in text:
-        return text, {}
-    from docstring_parser import parse
-
-    parsed = parse(text)
-    notes = {each.arg_name: " ".join(each.description.split()) for each in parsed.params if each.description}
-    return (parsed.description or "").strip(), notes
-
-
-def _untitled(schema: Schema) -> Schema:
-    """pydantic titles everything; to a model the titles are only tokens."""
-    if not isinstance(schema, dict):
-        return schema
-    result = {key: value for key, value in schema.items() if key != "title"}
-    for key, value in result.items():
-        if key in ("properties", "$defs"):
-            result[key] = {name: _untitled(each) for name, each in value.items()}
-        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
-            result[key] = [_untitled(each) for each in value]
-        elif key in ("items", "additionalProperties") and isinstance(value, dict):
-            result[key] = _untitled(value)
-    return result
-
-
-def _type_name(annotation: Any) -> str:
-    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    """What comes before the first section, and what is said of each argument."""
+    description, *sections = _SECTION.split(text)
+    notes = {}
+    for heading, section in zip(sections[::2], sections[1::2], strict=True):
+        if section.startswith(":param ") or heading in _ARGUMENTS.split("|"):
+            for _, *names, note in _NOTE.findall(section):
+                notes["".join(names)] = " ".join(note.split())
+    return description.strip(), {name: note for name, note in notes.items() if note}

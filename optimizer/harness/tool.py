@@ -10,9 +10,10 @@ from types import MethodType
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from optimizer.core.errors import UsageError
-from optimizer.harness.calls import recording
+from optimizer.harness.calls.recorder import arecorded, recorded
 from optimizer.harness.interrupts import preapproved
-from optimizer.harness.signatures import Schema, Signature, declared_signature, read_signature
+from optimizer.harness.schemas import Schema
+from optimizer.harness.signatures import Signature, declared_signature, read_signature
 
 R = TypeVar("R")
 
@@ -22,6 +23,16 @@ Role = Literal["read", "write", "edit", "look", "test", "run"]
 
 class ToolError(Exception):
     """Raised by a tool to tell the model what went wrong. Any other exception is a bug, and ends the loop."""
+
+
+@dataclass(frozen=True)
+class Functions:
+    """Lets a small model give a tool that writes whole files just one new function of the file."""
+
+    openings: Callable[[str, str], list[str]]
+    """From a file's name and text: how each function that can be replaced begins."""
+    replaced: Callable[[str, str], str]
+    """From a file's text and a function's new code: the new text. It may raise `ToolError`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +47,7 @@ class Tool(Generic[R]):
     role: Role | None = None
     settings: frozenset[str] = frozenset()
     """Arguments that only the program may set, whether or not it does."""
+    functions: "Functions | None" = field(default=None, repr=False)
 
     def partial(self, /, **locked: Any) -> "Tool[R]":
         """The same tool with these arguments fixed. The model neither sees them nor can set them."""
@@ -77,8 +89,8 @@ class Tool(Generic[R]):
             if each.kind is each.VAR_KEYWORD:
                 values |= values.pop(each.name, {})
         if self.is_async:
-            return recording.arecorded("tool", self.name, values, lambda: self.arun(values))  # type: ignore[return-value]
-        return recording.recorded("tool", self.name, values, lambda: self.run(values))
+            return arecorded("tool", self.name, values, lambda: self.arun(values))  # type: ignore[return-value]
+        return recorded("tool", self.name, values, lambda: self.run(values))
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[R]":
         """Lets `@tool` decorate a method."""
@@ -160,8 +172,10 @@ def tool(
     return made if description is None else replace(made, custom_description=description)
 
 
-def built_in(role: Role | None, settings: Iterable[str] = ()) -> Callable[[Callable[..., R]], Tool[R]]:
-    return lambda fn: Tool(fn, fn.__name__, role=role, settings=frozenset(settings))
+def built_in(
+    role: Role | None, settings: Iterable[str] = (), functions: Functions | None = None
+) -> Callable[[Callable[..., R]], Tool[R]]:
+    return lambda fn: Tool(fn, fn.__name__, role=role, settings=frozenset(settings), functions=functions)
 
 
 def toolbox(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any]]:

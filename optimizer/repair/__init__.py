@@ -1,6 +1,6 @@
 """Parts for a repair that code drives, in which a model only writes. See docs/repair.md."""
 
-from optimizer.harness.definitions import BadCode
+from optimizer.repair.definitions import BadCode
 from optimizer.repair.drafts import Draft, on_copy
 from optimizer.repair.functions import Function, Line, functions
 from optimizer.repair.suite import Suite

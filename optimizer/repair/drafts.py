@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from optimizer.core.errors import UsageError
 from optimizer.core.files import write_files
 from optimizer.harness import snapshots
-from optimizer.harness.calls.recording import recorded
+from optimizer.harness.calls.recorder import recorded
 from optimizer.harness.interrupts import interrupt
 from optimizer.repair.files import copy_repository
 from optimizer.sandbox import folders

@@ -1,19 +1,27 @@
 """A repository's files: which belong in a copy of it, and Python sources in their own encodings."""
 
 import io
+import sys
 import tokenize
 from pathlib import Path
 
+from optimizer.core.errors import UsageError
 from optimizer.core.files import write_file
-from optimizer.core.ignored import Ignored
 from optimizer.harness import snapshots
-from optimizer.harness.definitions import BadCode
+from optimizer.repair.definitions import BadCode
 
 _IMPORTABLE = (".py", ".so")
 
 
 def copy_repository(source: Path, target: Path) -> None:
     """Without what its ignore files exclude, except generated modules, which its code may import."""
+    try:
+        from optimizer.core.ignored import Ignored
+    except ImportError:
+        raise UsageError(
+            f"Copying {source} needs pathspec, to read its ignore files. "
+            f"Install it: {sys.executable} -m pip install pathspec"
+        ) from None
     ignored = Ignored(source)
 
     def skip(path: Path) -> bool:

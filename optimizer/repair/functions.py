@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from optimizer.harness.answers import Code
-from optimizer.harness.definitions import (
+from optimizer.harness.paths import Place
+from optimizer.repair.definitions import (
     BadCode,
     Definition,
     definitions,
@@ -19,7 +20,6 @@ from optimizer.harness.definitions import (
     with_line,
 )
 from optimizer.repair.files import read_source, write_source
-from optimizer.tools.paths import Place
 
 _LINES_FOR_ONE = 2
 """A model may put a missing statement beside the line that it is asked about."""

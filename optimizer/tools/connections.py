@@ -1,7 +1,12 @@
-"""A connection to an MCP server, for synchronous callers. It lasts as long as the process."""
+"""A connection to an MCP server, for synchronous callers. It lasts as long as the process.
+
+It takes the application's own `mcp`, 1.8 or later. Versions 1 and 2 name their fields differently, so what
+comes back is given as the protocol's JSON.
+"""
 
 import atexit
 import functools
+import inspect
 import os
 import tempfile
 import threading
@@ -9,22 +14,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Any, TextIO, TypeVar
+from datetime import timedelta
+from typing import Any, TextIO
 from urllib.parse import urlsplit
 
-import httpx2
+import mcp
 from anyio.from_thread import BlockingPortal, start_blocking_portal
-from mcp import (
-    Client,
-    ConnectionClosedError,
-    SessionNotFoundError,
-    StdioServerParameters,
-    stdio_client,
-    types,
-)
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client import streamable_http
 
-T = TypeVar("T")
+from optimizer.core.chunks import Json
 
 _PASSED_ON = (
     "TMPDIR", "LANG", "PYTHONDONTWRITEBYTECODE", "SSL_CERT_FILE", "SSL_CERT_DIR",
@@ -32,6 +30,10 @@ _PASSED_ON = (
 )  # fmt: skip
 """What a server needs in a sandbox, beyond the few variables that the `mcp` package gives it."""
 _SHOWN_OF_LOG = 600
+_LOST = (None, -32000, -32600, 32600)
+"""Codes of errors: none at all, a closed connection, and in two forms a session that the server dropped."""
+_TIMED_OUT_IN_VERSION_1 = 408
+"""Over HTTP it is the only sign of a broken connection."""
 
 
 class Unreachable(Exception):
@@ -68,25 +70,22 @@ class Connection:
         self._timeout = timeout
         self._lock = threading.Lock()
         self._stack = ExitStack()
-        self._open: tuple[BlockingPortal, Client] | None = None
+        self._open: tuple[BlockingPortal, Any] | None = None
         self._log: TextIO = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         atexit.register(self._log.close)
         atexit.register(self.close)
 
-    def list_tools(self) -> list[types.Tool]:
-        async def pages(client: Client) -> list[types.Tool]:
-            page = await client.list_tools()
-            tools = list(page.tools)
-            cursors = set()
-            while page.next_cursor and page.next_cursor not in cursors:
-                cursors.add(page.next_cursor)
-                page = await client.list_tools(cursor=page.next_cursor)
-                tools += page.tools
-            return tools
+    def list_tools(self) -> list[Json]:
+        page = self._request(lambda client: client.list_tools())
+        tools = list(page["tools"])
+        cursors = set()
+        while (cursor := page.get("nextCursor")) and cursor not in cursors:
+            cursors.add(cursor)
+            page = self._request(lambda client: client.list_tools(cursor=cursor))
+            tools += page["tools"]
+        return tools
 
-        return self._request(pages)
-
-    def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    def call_tool(self, name: str, arguments: Json) -> Json:
         return self._request(lambda client: client.call_tool(name, arguments))
 
     def close(self) -> None:
@@ -94,50 +93,69 @@ class Connection:
             self._open = None
             self._stack.close()
 
-    def _request(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        def send() -> T:
+    def _request(self, request: Callable[[Any], Awaitable[Any]]) -> Json:
+        def send() -> Json:
             portal, client = self._opened()
-            return portal.call(request, client)
+            return dict(portal.call(request, client).model_dump(mode="json", by_alias=True))
 
         try:
             # In an empty context, or the client's own tasks would count as branches of the calling agent.
             return Context().run(send)
         except Exception as error:
-            if self._open is None or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+            if self._open is None or self._is_lost(error):
                 self.close()
             raise Unreachable(f"The MCP server {self.name} failed: {self._cause(error)}") from error
 
-    def _opened(self) -> tuple[BlockingPortal, Client]:
+    def _is_lost(self, error: Exception) -> bool:
+        code = getattr(getattr(error, "error", None), "code", None)
+        if code == _TIMED_OUT_IN_VERSION_1:
+            return bool(self._address.url)
+        return code in _LOST or type(error).__name__ == "SessionNotFoundError"
+
+    def _opened(self) -> tuple[BlockingPortal, Any]:
         with self._lock:
             if self._open is None:
                 portal = self._stack.enter_context(start_blocking_portal())
                 client = self._stack.enter_context(portal.wrap_async_context_manager(self._client()))
                 self._open = portal, client
-                self.name = client.server_info.name if client.server_info else self.name
             return self._open
 
     @asynccontextmanager
-    async def _client(self) -> AsyncIterator[Client]:
-        address = self._address
+    async def _client(self) -> AsyncIterator[Any]:
+        library: Any = mcp
         async with AsyncExitStack() as stack:
-            if address.url:
-                http = httpx2.AsyncClient(headers=dict(address.headers), timeout=self._timeout)
-                await stack.enter_async_context(http)
-                transport = streamable_http_client(
-                    address.url, http_client=http, keep_open_on_network_error=True
-                )
+            transport = await self._over_http(stack) if self._address.url else self._over_stdio()
+            if hasattr(library, "Client"):
+                client = library.Client(transport, read_timeout_seconds=self._timeout)
+                server = (await stack.enter_async_context(client)).server_info
             else:
-                program, *arguments = address.command
-                env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | dict(
-                    address.env
-                )
-                transport = stdio_client(
-                    StdioServerParameters(command=program, args=arguments, env=env), self._log
-                )
-            yield await stack.enter_async_context(Client(transport, read_timeout_seconds=self._timeout))
+                reader, writer, *_ = await stack.enter_async_context(transport)
+                client = library.ClientSession(reader, writer, timedelta(seconds=self._timeout))
+                await stack.enter_async_context(client)
+                server = (await client.initialize()).serverInfo
+            self.name = server.name if server else self.name
+            yield client
+
+    def _over_stdio(self) -> Any:
+        program, *arguments = self._address.command
+        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | dict(self._address.env)
+        return mcp.stdio_client(
+            mcp.StdioServerParameters(command=program, args=arguments, env=env), self._log
+        )
+
+    async def _over_http(self, stack: AsyncExitStack) -> Any:
+        module: Any = streamable_http
+        url, headers = self._address.url, dict(self._address.headers)
+        if not hasattr(module, "streamable_http_client"):
+            return module.streamablehttp_client(url, headers, timedelta(seconds=self._timeout))
+        httpx = getattr(module, "httpx2", None) or module.httpx
+        client = await stack.enter_async_context(httpx.AsyncClient(headers=headers, timeout=self._timeout))
+        taken = inspect.signature(module.streamable_http_client).parameters
+        options = dict.fromkeys(taken.keys() & {"keep_open_on_network_error"}, True)
+        return module.streamable_http_client(url, http_client=client, **options)
 
     def _cause(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
+        while hasattr(error, "exceptions"):
             error = error.exceptions[0]
         cause = f"{(str(error) or type(error).__name__).removesuffix('.')}."
         if self._open is not None:

@@ -1,19 +1,22 @@
-"""Tools that read and change files. Their docstrings are what a model sees, so they are short."""
+"""Tools that read and change files. Their docstrings are what a model sees, so they are short.
+
+`repair` brings the sandbox with it, so it is imported only where Python is edited.
+"""
 
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from optimizer.core.files import write_in
-from optimizer.harness.definitions import BadCode, find, parse, with_function
 from optimizer.harness.folders import UNCHANGED, file_names, is_read_only
 from optimizer.harness.interrupts import interrupt
-from optimizer.harness.tool import ToolError, built_in
-from optimizer.tools.paths import Place
+from optimizer.harness.paths import Place
+from optimizer.harness.tool import Functions, ToolError, built_in
 
 _LARGEST_FILE = 20_000_000
 _MOST_LISTED = 500
@@ -35,7 +38,25 @@ def read(path: str, first_line: int = 1, last_line: int = 0, dir: str = ".") -> 
     return "".join(lines[max(first_line, 1) - 1 : last_line if last_line > 0 else None])
 
 
-@built_in("write", settings=("readonly",))
+def _openings(name: str, text: str) -> list[str]:
+    """Of the functions that can be told from the others by their def line."""
+    from optimizer.repair.definitions import BadCode, definitions
+
+    with suppress(BadCode):
+        found = definitions(text) if name.endswith(".py") else []
+        names = Counter(function.node.name for function in found)
+        return [f"{function.opening}(" for function in found if names[function.node.name] == 1]
+    return []
+
+
+def _with_new_function(text: str, code: str) -> str:
+    from optimizer.repair.definitions import with_function
+
+    defined = re.search(r"\bdef (\w+)", code)
+    return with_function(text, defined[1] if defined else "", code)
+
+
+@built_in("write", settings=("readonly",), functions=Functions(_openings, _with_new_function))
 def write(path: str, content: str, dir: str = ".", readonly: Sequence[str] | None = None) -> str:
     """Write a whole file."""
     place = _writable(dir, path, readonly)
@@ -68,6 +89,8 @@ def edit(path: str, old: str, new: str, dir: str = ".", readonly: Sequence[str] 
 @built_in("read")
 def read_function(path: str, name: str, dir: str = ".") -> str:
     """Read one function or method of a Python file."""
+    from optimizer.repair.definitions import find
+
     place = Place.find(dir, path)
     interrupt("read", f"Read {name} in {place.name}", {"path": place.name, "dir": str(dir), "name": name})
     return find(_load_python(place), name).code()
@@ -78,6 +101,8 @@ def write_function(
     path: str, name: str, code: str, dir: str = ".", readonly: Sequence[str] | None = None
 ) -> str:
     """Replace one function or method of a Python file. Its docstring may be left out."""
+    from optimizer.repair.definitions import with_function
+
     place = _writable(dir, path, readonly)
     data = {"path": place.name, "dir": str(dir), "name": name, "code": code}
     interrupt("write", f"Rewrite {name} in {place.name}", data)
@@ -160,6 +185,8 @@ def _load(place: Place) -> str:
 
 
 def _load_python(place: Place) -> str:
+    from optimizer.repair.definitions import BadCode, parse
+
     text = _load(place)
     try:
         parse(text)

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from optimizer import Conversation, ToolError, UsageError, allm, handle, interrupt, llm, reject, tool
 from optimizer.harness.calls.recording import collect
-from optimizer.harness.conversation import BadReply
 from optimizer.harness.guards import LimitReached
+from optimizer.harness.loop import BadReply
 from optimizer.testing import Reply, call
 from optimizer.tools import read, write
 

@@ -6,7 +6,7 @@ import pytest
 from optimizer import Conversation, UsageError, llm
 from optimizer.core.profile import Profile
 from optimizer.harness import endpoint
-from optimizer.harness.conversation import BadReply
+from optimizer.harness.loop import BadReply
 from optimizer.testing import Reply, call
 
 CALL = '{"name": "greet", "arguments": {"name": "Ada"}}'

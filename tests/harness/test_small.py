@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from optimizer import llm, tool
 from optimizer.harness.protocols.grammar import Grammar
-from optimizer.harness.signatures import JsonType
+from optimizer.harness.schemas import JsonType
 from optimizer.testing import Reply
-from optimizer.tools import edit, read, run_tests, write
+from optimizer.tools import edit, read, read_function, run_tests, write, write_function
 
 TOKEN = regex.compile(r'"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|\{[\d,]+\}|[a-z]\w*|\S')
 
@@ -102,9 +102,16 @@ def test_no_text_begins_with_the_bracket_that_was_meant_to_end_the_call(after):
 
 
 def test_a_thought_is_one_sentence(scripted, folder):
+    (folder / "MANIFEST.in").touch()
     requests = scripted(act(DONE))
     llm("Go", tools=[read.partial(dir=folder).preapprove()], protocol="small")
-    thoughts = {"In code.py it is 2.5.": True, "It fails.so read it.": False, "It fails.2 more do.": False}
+    thoughts = dict.fromkeys(["In code.py it is 2.5.", "See MANIFEST.in.", "See new.py"], True)
+    thoughts |= dict.fromkeys(
+        ["It fails.so read it.", "It fails.2 more do.", "It fails.pytest says so"], False
+    )
+    thoughts |= dict.fromkeys(
+        ["It fails.instead read it.", "It fails.in the end", "See MANIFEST.instead"], False
+    )
     assert {
         each: allows(requests[0]["grammar"], f"Thought: {each}\nAction: {DONE}") for each in thoughts
     } == thoughts
@@ -231,3 +238,28 @@ def test_a_grammar_accepts_every_value_of_its_type(tree):
     text = grammar.text(grammar.value(schema, schema))
     written = json.dumps(tree.model_dump(), ensure_ascii=False)
     assert allows(text, written) and not allows(text, written.replace('"label"', '"name"', 1))
+
+
+def test_one_function_of_a_file_can_be_written_alone(after, folder):
+    code = 'def half(x):\n    """Half of x."""\n    return x * 2\n\n\ndef other():\n    return 1\n'
+    (folder / "code.py").write_text(code)
+    after(READ, writing("code.py", "def half(x):\n    return x / 2\n", "Change: Divide.\nNew function:\n"))
+    assert (folder / "code.py").read_text() == code.replace("*", "/")
+
+
+def test_a_function_is_read_and_changed_by_its_own_tools(after, folder):
+    (folder / "code.py").write_text('def half(x):\n  """Half of x."""\n  return x * 2\n')
+    reading = 'read_function(path="code.py", name="half")'
+    change = 'write_function(path="code.py", name="half")\n```\ndef half(x):\n  return x / 2\n```'
+    after(reading, change, tools=[read_function, write_function])
+    assert (folder / "code.py").read_text() == 'def half(x):\n  """Half of x."""\n  return x / 2\n'
+
+
+def test_the_wording_of_a_prompt_changes_nothing_but_the_prompt(scripted, folder):
+    tools = [tool.partial(dir=folder).preapprove() for tool in (read, write, run_tests)]
+    sent = []
+    for prompt in ("Fix the bug.", "Describe the code."):
+        requests = scripted(act(READ), act(DONE))
+        llm(prompt, tools=tools, protocol="small")
+        sent.append([json.dumps(request | {"model": ""}).replace(prompt, "") for request in requests])
+    assert sent[0] == sent[1]

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from optimizer import UsageError, interrupt, tool
 from optimizer.harness.calls.recording import collect
 from optimizer.harness.interrupts import Unhandled
-from optimizer.harness.signatures import Mismatch
+from optimizer.harness.schemas import Mismatch
 
 
 class Colour(enum.Enum):

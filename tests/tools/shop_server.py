@@ -6,6 +6,7 @@ import time
 
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
 from pydantic import BaseModel
 
 server = MCPServer("shop", log_level="ERROR")
@@ -31,6 +32,16 @@ def fill(delivery: Delivery) -> str:
     time.sleep(0.1)
     shelves["north"][delivery.item] = delivery.count
     return "Filled."
+
+
+@server.tool()
+def order() -> CallToolResult:
+    return CallToolResult(content=[TextContent(text="Ordered.")], structured_content={"number": 7})
+
+
+@server.tool()
+def branches() -> list[str]:
+    return list(shelves)
 
 
 @server.tool()

@@ -103,6 +103,11 @@ def test_a_call_that_takes_too_long_is_told_to_the_model(url):
         wait.preapprove()()
 
 
+def test_structured_content_follows_the_text_unless_it_repeats_it(tools):
+    assert tools["order"].preapprove()() == 'Ordered.\n{"number": 7}'
+    assert tools["branches"].preapprove()() == "north\nsouth"
+
+
 def test_a_picture_is_named_and_not_spelled_out(tools):
     assert tools["photo"].preapprove()() == "[image: image/png]"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from optimizer.harness.definitions import Definition, span
+from optimizer.repair.definitions import Definition, span
 
 Kind = Literal["operator", "bound", "condition", "arguments", "statement"]
 

@@ -10,11 +10,12 @@ from itertools import zip_longest
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
+from optimizer.core.files import write_file
 from optimizer.engine.bugs.mutations import Kind, Mutation, mutations
 from optimizer.engine.program.python import find_python
 from optimizer.harness import snapshots
-from optimizer.harness.definitions import BadCode, definitions, parse, span
 from optimizer.harness.folders import is_test
+from optimizer.repair.definitions import BadCode, definitions, parse, span
 from optimizer.repair.files import copy_repository, read_source, write_source
 from optimizer.repair.suite import failures
 from optimizer.sandbox import TestRun, folders, run_pytest
@@ -80,7 +81,7 @@ def plant(
             _write_task(out / bug.id, clean, bug, mutation.applied(site.text))
             bugs.append(bug)
             answers = {"format": FORMAT, "seed": seed, "bugs": [asdict(bug) for bug in bugs]}
-            (out / ANSWERS).write_text(json.dumps(answers, indent=2) + "\n")
+            write_file(out / ANSWERS, f"{json.dumps(answers, indent=2)}\n".encode())
             on_bug(bug)
             if len(bugs) == count:
                 break
@@ -215,12 +216,12 @@ def _write_task(folder: Path, clean: Path, bug: Bug, text: str) -> None:
     original = (clean / bug.file).read_bytes()
     write_source(clean / bug.file, text)  # Before the copy, or its time of writing would mark the file.
     snapshots.mirror(clean, unfinished / "files")
-    (clean / bug.file).write_bytes(original)
+    write_file(clean / bug.file, original)
     more = [f"... and {len(bug.failing) - _MOST_NAMED} more."] if len(bug.failing) > _MOST_NAMED else []
     lines = [
         "Fix the bug that makes these tests fail. Leave the tests as they are.",
         *bug.failing[:_MOST_NAMED],
         *more,
     ]
-    (unfinished / "input.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_file(unfinished / "input.txt", "".join(f"{line}\n" for line in lines).encode())
     unfinished.rename(folder)

@@ -1,7 +1,6 @@
 """The commands that work on a program's files: `init` and `targets`."""
 
 import os
-import shutil
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from optimizer.core.errors import UsageError
+from optimizer.core.files import write_file, write_files
 from optimizer.engine.cli.flags import Json, Program, with_options
 
 
@@ -29,10 +29,7 @@ def init_command(
             raise UsageError(
                 f"{copy} exists and differs, so nothing was copied. Try: optimize init NEW_FOLDER"
             )
-    for copy, original in copies.items():
-        if not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, copy)
+    write_files({copy: original.read_bytes() for copy, original in copies.items() if not copy.exists()})
     print(f"The examples are in {folder / 'programs'}. Try one:")
     print(f"  {command()} run {folder / 'programs/median.py'}")
     _write_starter(folder, copies)
@@ -48,8 +45,7 @@ def _write_starter(folder: Path, examples: Collection[Path]) -> None:
     path = folder / found.path
     if path.exists():
         return print(f"\n{path} exists already, and was left as it is.")
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(found.text, "utf-8")
+    write_file(path, found.text.encode())
     marks = f"marks {found.marked} of this project's texts" if found.marked else "marks no prompt yet"
     print(f"\n{path} {marks}. Fill in its steps, then:")
     print(f"  {command()} eval {path}\n  {command()} run {path}")

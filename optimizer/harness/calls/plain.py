@@ -34,7 +34,7 @@ def plain(value: Any, _around: tuple[int, ...] = ()) -> Any:
         if dataclasses.is_dataclass(value):
             names = [each.name for each in dataclasses.fields(value)]
             return {name: plain(getattr(value, name, None), around) for name in names}
-        if hasattr(type(value), "__pydantic_fields__"):
+        if any(base.__module__ in ("pydantic.main", "pydantic.v1.main") for base in type(value).__mro__):
             return plain(dict(value), around)
     return re.sub(r" at 0x[0-9a-f]+", "", str(value))
 

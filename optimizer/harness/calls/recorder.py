@@ -1,19 +1,22 @@
-"""Who is told about calls: nobody in plain Python, a collector in a rollout, a replay under `exec`."""
+"""Records each call at its path: for nobody in plain Python, a rollout's collector, or `exec`'s replay."""
 
 import os
 import sys
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast, get_args
 
-from optimizer.harness.calls.tree import Call, Frame, current, inside
+from optimizer.harness.calls.plain import fingerprint, plain
+from optimizer.harness.calls.tree import Call, Frame, Kind, current, inside
+
+T = TypeVar("T")
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_OUR_FOLDERS = ("harness", "tools", "repair", "runs", "rollouts", "sandbox")
+_OUR_FOLDERS = ("harness", "tools", "repair", "worker", "sandbox")
 _OURS = tuple(_PACKAGE + name + os.sep for name in _OUR_FOLDERS)
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 
@@ -73,6 +76,9 @@ def users_line() -> str:
 class Recorder:
     """Keeps nothing, as suits a program run by plain `python`. Subclasses keep what they need."""
 
+    kinds: tuple[Kind, ...] = get_args(Kind)
+    """Of the calls whose input and end it is told."""
+
     def __init__(self) -> None:
         self.root = Frame()
         self._strays: Counter[str] = Counter()
@@ -115,11 +121,66 @@ class Recorder:
 
 
 NOBODY = Recorder()
+NOBODY.kinds = ()
 _active = NOBODY
 
 
 def active() -> Recorder:
     return _active
+
+
+def recorded(kind: Kind, name: str, input: Any, fn: Callable[[], T]) -> T:
+    """Run `fn` as one call. If it finished before a pause, return or raise what it did then instead."""
+    call = _next_call(kind, name, input)
+    if stored := active().begin(call):
+        return cast(T, stored())
+    with _running(call) as result:
+        result.append(fn())
+    return cast(T, result[0])
+
+
+async def arecorded(kind: Kind, name: str, input: Any, fn: Callable[[], Awaitable[T]]) -> T:
+    call = _next_call(kind, name, input)
+    await active().prepare(call)
+    if stored := active().begin(call):
+        return cast(T, stored())
+    with _running(call) as result:
+        result.append(await fn())
+    return cast(T, result[0])
+
+
+def _next_call(kind: Kind, name: str, input: Any) -> Call:
+    recorder, parent = active(), current.get()
+    if kind in recorder.kinds and kind != "model":  # A request is plain data already.
+        input = plain(input)
+    if parent is None and recorder is not NOBODY:
+        # Raw threads come in any order, so their calls are told apart by content.
+        key = fingerprint(kind, name, input)
+        frame = Frame(recorder.root, f"x{key}.{recorder.occurrence(key)}", place=users_line(), stray=True)
+    else:
+        parent = parent or recorder.root
+        frame = Frame(parent, str(next(parent.calls)), place=users_line())
+    frame.check()
+    return Call(kind, name, input, frame, time.time())
+
+
+@contextmanager
+def _running(call: Call) -> Iterator[list[Any]]:
+    recorder = active()
+    is_kept = call.kind in recorder.kinds
+    result: list[Any] = []
+    try:
+        with inside(call.frame):
+            yield result
+        call.frame.check()
+    except BaseException as error:
+        if is_kept:
+            recorder.end(call, None, call.frame.halt or error)
+        if isinstance(error, Exception):
+            call.frame.check()
+        raise
+    if is_kept:
+        recorder.end(call, result[0], None)
 
 
 @contextmanager
@@ -143,17 +204,18 @@ def _tasks_as_branches(recorder: Recorder) -> Iterator[None]:
 
     original: Any = BaseEventLoop.create_task
 
-    def create_task(loop: Any, coro: Any, *, context: Any = None, **options: Any) -> Any:
+    def create_task(loop: Any, coro: Any, **options: Any) -> Any:
         parent = current.get()
         if parent is None or not isinstance(coro, Coroutine):
-            return original(loop, coro, context=context, **options)
+            return original(loop, coro, **options)
         frame = Frame(parent, f"t{next(parent.tasks)}")
-        context = copy_context() if context is None else context
-        try:
-            context.run(current.set, frame)
-        except RuntimeError:  # The task is to share the context that is running, and so its frame.
-            return original(loop, coro, context=context, **options)
-        task = original(loop, recorder.task(frame, coro), context=context, **options)
+        if options.get("context") is not None:
+            try:
+                options["context"].run(current.set, frame)
+            except RuntimeError:  # The task is to share the context that is running, and so its frame.
+                return original(loop, coro, **options)
+        with inside(frame):  # A task that is given no context copies this one.
+            task = original(loop, recorder.task(frame, coro), **options)
         task.add_done_callback(lambda _: coro.close())  # One cancelled before it began never awaited it.
         return task
 

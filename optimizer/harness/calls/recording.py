@@ -1,82 +1,32 @@
-"""The call tree: model calls, tool calls, steps and parallel branches, each recorded at its path."""
+"""A program's own calls: steps, parallel branches, and collecting them for a rollout."""
 
 import functools
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar, cast
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Step
-from optimizer.harness.calls.plain import fingerprint, plain
+from optimizer.harness.calls.plain import plain
 from optimizer.harness.calls.recorder import (
-    NOBODY,
     Answer,
     Recorder,
     Request,
     Unhandled,
     active,
+    arecorded,
+    recorded,
     recording,
     users_line,
 )
-from optimizer.harness.calls.tree import Call, Frame, Kind, current, inside
+from optimizer.harness.calls.tree import Call, Frame, current, inside
 
 T = TypeVar("T")
 P = ParamSpec("P")
-
-
-def recorded(kind: Kind, name: str, input: Any, fn: Callable[[], T]) -> T:
-    """Run `fn` as one call. If it finished before a pause, return or raise what it did then instead."""
-    call = _next_call(kind, name, input)
-    if stored := active().begin(call):
-        return cast(T, stored())
-    with _running(call) as result:
-        result.append(fn())
-    return cast(T, result[0])
-
-
-async def arecorded(kind: Kind, name: str, input: Any, fn: Callable[[], Awaitable[T]]) -> T:
-    call = _next_call(kind, name, input)
-    await active().prepare(call)
-    if stored := active().begin(call):
-        return cast(T, stored())
-    with _running(call) as result:
-        result.append(await fn())
-    return cast(T, result[0])
-
-
-def _next_call(kind: Kind, name: str, input: Any) -> Call:
-    recorder, parent = active(), current.get()
-    if recorder is not NOBODY:
-        input = plain(input)
-    if parent is None and recorder is not NOBODY:
-        # Raw threads come in any order, so their calls are told apart by content.
-        key = fingerprint(kind, name, input)
-        frame = Frame(recorder.root, f"x{key}.{recorder.occurrence(key)}", place=users_line(), stray=True)
-    else:
-        parent = parent or recorder.root
-        frame = Frame(parent, str(next(parent.calls)), place=users_line())
-    frame.check()
-    return Call(kind, name, input, frame, time.time())
-
-
-@contextmanager
-def _running(call: Call) -> Iterator[list[Any]]:
-    recorder = active()
-    result: list[Any] = []
-    try:
-        with inside(call.frame):
-            yield result
-        call.frame.check()
-    except BaseException as error:
-        recorder.end(call, None, call.frame.halt or error)
-        if isinstance(error, Exception):
-            call.frame.check()
-        raise
-    recorder.end(call, result[0], None)
 
 
 def current_path() -> str:
@@ -88,11 +38,6 @@ def current_path() -> str:
 def replaying() -> bool:
     """Whether this code ran before, and is only being run again to reach the point of a pause."""
     return active().replaying(current.get() or active().root)
-
-
-def offered(tools: Mapping[str, str]) -> None:
-    """Report the name and description of each tool that a model is offered."""
-    active().offered(dict(tools))
 
 
 def step(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -205,6 +150,8 @@ def wait_for(value: Any) -> Any:
 class Collected(Recorder):
     """What the harness saw of one rollout. Its model calls are the gateway's to report."""
 
+    kinds = ("tool", "interrupt", "step")
+
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Step] = []
@@ -214,12 +161,10 @@ class Collected(Recorder):
         """With `unhandled`: where it was raised, and what to add."""
 
     def end(self, call: Call, value: Any, error: BaseException | None) -> None:
-        if call.kind in ("tool", "interrupt", "step"):
-            said = None if error is None else describe(error)
-            times = (call.started, time.time())
-            self.steps.append(
-                Step(call.kind, call.name, call.input, plain(value), said, call.frame.path, *times)
-            )
+        said = None if error is None else describe(error)
+        kind: Any = call.kind
+        times = (call.started, time.time())
+        self.steps.append(Step(kind, call.name, call.input, plain(value), said, call.frame.path, *times))
 
     def offered(self, tools: dict[str, str]) -> None:
         self.tools.update(tools)

@@ -1,11 +1,8 @@
 """How one action of the small-model protocol is written: in the guide, and in a step's grammar."""
 
 import json
-from collections import Counter
-from contextlib import suppress
 from typing import Any
 
-from optimizer.harness.definitions import BadCode, Definition, definitions
 from optimizer.harness.protocols.grammar import Grammar, either, fields, literal, one_of, type_name
 from optimizer.harness.protocols.memory import Memory, file_of
 from optimizer.harness.protocols.offers import Offer
@@ -53,15 +50,6 @@ def usage(tool: Tool[Any]) -> str:
     return " ".join([f"{tool.name}({', '.join(parts)}){fenced}:", tool.description, *notes]).rstrip(": ")
 
 
-def replaceable(text: str | None) -> list[Definition]:
-    """The functions of a Python file that can be told from the others by their def line."""
-    with suppress(BadCode):
-        found = definitions(text or "")
-        names = Counter(function.node.name for function in found)
-        return [function for function in found if names[function.node.name] == 1]
-    return []
-
-
 def action(grammar: Grammar, offer: Offer, memory: Memory, sentence: str) -> str:
     """An expression for the call, and for what follows it."""
     tool = offer.tool
@@ -85,8 +73,9 @@ def _rewrite(grammar: Grammar, offer: Offer, memory: Memory, call: str, sentence
     change = rf'"\nChange: " {sentence} "\n"{{1,2}}'
     forms = [rf'{call} {change} {literal(WHOLE_FILE)} "\n" {grammar.block()}']
     for name in offer.paths or ():
-        text = memory.text(file_of(offer.tool, {"path": name})) if name.endswith(".py") else None
-        if openings := [literal(function.opening + "(") for function in replaceable(text)]:
+        text = memory.text(file_of(offer.tool, {"path": name}))
+        found = offer.tool.functions.openings(name, text) if offer.tool.functions and text else []
+        if openings := [literal(opening) for opening in found]:
             path = "" if "path" in offer.tool.locked else f"path={json.dumps(name, ensure_ascii=False)}"
             code = rf'"```python\n" {either(openings)} [^\n]* "\n" {_NO_DOCSTRING} line* "```"'
             forms.append(

@@ -1,14 +1,16 @@
-"""What the protocols share: what a request is made from, its messages, and the checking of a call."""
+"""An ordinary chat, which each protocol extends with tools: its request, its messages and its reply."""
 
+import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from optimizer.harness.answers import Code
-from optimizer.harness.history import Entry, Message, Prompt, Turn
+from optimizer.harness.history import Entry, Message, Prompt, Turn, spoken
 from optimizer.harness.protocols import replies
-from optimizer.harness.signatures import Schema
+from optimizer.harness.protocols.grammar import Grammar
+from optimizer.harness.schemas import Schema
 from optimizer.harness.tool import Tool
 
 CUT_OFF = "Your reply was cut off by the length limit, so it was ignored. Write less."
@@ -21,21 +23,71 @@ class Ask:
     """Everything that one request is made from."""
 
     system: str
+    examples: Sequence[Entry]
     history: Sequence[Entry]
     returns: Schema | None
-    closing: bool
+    code: Code | None
+    closing: bool = False
     """The steps are used up: only an answer is wanted."""
-    code: Code | None = None
 
 
-class ToolProtocol(Protocol):
+class Chat:
+    streams = True
+    """False if the answer comes wrapped in an action, and so cannot be shown as it is written."""
+
+    def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
+        self._tools = tools
+        self._rendered = functools.cache(self.render)
+
     def request(self, ask: Ask) -> dict[str, Any]:
         """The request's body. It depends on `ask` alone, so that a resumed run can check it."""
+        body: dict[str, Any] = {"messages": self._messages([ask.system, format_rule(ask)], ask)}
+        if ask.returns is not None and not self._tools:
+            body["response_format"] = response_format(ask.returns)
+        return body
 
     def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
-        """The body as sent, with whatever depends on the present state of the world."""
+        """The body as sent, with its grammar and whatever depends on the present state of the world."""
+        if ask.code is None or self._tools:
+            return body
+        grammar = Grammar()
+        lead = grammar.words(ask.code.lead) if ask.code.lead else ""
+        return {**body, "grammar": grammar.text(f"{lead} {grammar.code(ask.code.start, ask.code.max_lines)}")}
 
-    def read(self, message: Message, cut_off: bool, ask: Ask) -> Turn: ...
+    def read(self, message: Message, cut_off: bool, ask: Ask) -> Turn:
+        return Turn(spoken(message))
+
+    def render(self, turn: Turn) -> list[Message]:
+        """A turn, with any calls and results in ordinary text."""
+        said: list[Message] = []
+        if text := turn.written or turn.text:
+            said.append({"role": "assistant", "content": text, **turn.reasoning})
+        for call, result in zip(turn.calls, turn.results, strict=True):
+            label = "Result" if len(turn.calls) == 1 else f"Result of {call.name}"
+            said.append(from_user(f"{label}:\n{result.text}"))
+        if turn.complaint:
+            said.append(from_user(turn.complaint))
+        return said
+
+    def _messages(self, system: Sequence[str], ask: Ask) -> list[Message]:
+        closing = [Prompt(NO_STEPS_LEFT)] if ask.closing else []
+        return messages(system, [*ask.examples, *ask.history, *closing], self._rendered)
+
+
+def messages(
+    system: Sequence[str], entries: Iterable[Entry], render: Callable[[Turn], list[Message]]
+) -> list[Message]:
+    """Neighbouring user messages are joined: many templates demand alternation."""
+    said: list[Message] = []
+    if instructions := "\n\n".join(filter(None, system)):
+        said.append({"role": "system", "content": instructions})
+    for entry in entries:
+        for message in [from_user(entry.text)] if isinstance(entry, Prompt) else render(entry):
+            if said and message["role"] == said[-1]["role"] == "user":
+                said[-1] = from_user(f"{said[-1]['content']}\n\n{message['content']}")
+            else:
+                said.append(message)
+    return said
 
 
 def checked_call(name: Any, raw: Any, tools: Mapping[str, Tool[Any]]) -> tuple[str, dict[str, Any]]:
@@ -57,38 +109,6 @@ def answer_text(answer: Any, ask: Ask) -> str:
     if isinstance(answer, str) and ask.returns is None:
         return answer
     return json.dumps(answer, ensure_ascii=False)
-
-
-def chat(system: Sequence[str], ask: Ask, render: Callable[[Turn], list[Message]]) -> list[Message]:
-    """The messages of a request. Neighbouring user messages are joined: many templates demand alternation."""
-    said: list[Message] = []
-    if instructions := "\n\n".join(filter(None, system)):
-        said.append({"role": "system", "content": instructions})
-    for entry in ask.history:
-        said += [from_user(entry.text)] if isinstance(entry, Prompt) else render(entry)
-    if ask.closing:
-        said.append(from_user(NO_STEPS_LEFT))
-
-    messages: list[Message] = []
-    for message in said:
-        if messages and message["role"] == messages[-1]["role"] == "user":
-            messages[-1] = from_user(f"{messages[-1]['content']}\n\n{message['content']}")
-        else:
-            messages.append(message)
-    return messages
-
-
-def text_messages(turn: Turn) -> list[Message]:
-    """A turn of a protocol that carries calls and results in ordinary text."""
-    messages: list[Message] = []
-    if text := turn.written or turn.text:
-        messages.append({"role": "assistant", "content": text, **turn.reasoning})
-    for call, result in zip(turn.calls, turn.results, strict=True):
-        label = "Result" if len(turn.calls) == 1 else f"Result of {call.name}"
-        messages.append(from_user(f"{label}:\n{result.text}"))
-    if turn.complaint:
-        messages.append(from_user(turn.complaint))
-    return messages
 
 
 def from_user(text: str) -> Message:

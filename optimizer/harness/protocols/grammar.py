@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from optimizer.harness.signatures import Schema
+from optimizer.harness.schemas import Schema
 
 _LONGEST_STRING = 1500
 """Characters. A small model can run on for ever inside a string; llama.cpp refuses counts above 2,000."""

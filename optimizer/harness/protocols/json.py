@@ -1,24 +1,21 @@
 """The JSON protocol: each step is one object under a schema, for endpoints that have no tool calls."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
-from optimizer.harness.history import Message, ToolCall, Turn
+from optimizer.harness.history import Message, ToolCall, Turn, spoken
 from optimizer.harness.protocols import replies
 from optimizer.harness.protocols.base import (
     CUT_OFF,
     Ask,
+    Chat,
     answer_text,
-    chat,
     checked_call,
     declaration,
     format_rule,
     response_format,
-    text_messages,
 )
-from optimizer.harness.signatures import Schema
-from optimizer.harness.tool import Tool
+from optimizer.harness.schemas import Schema
 
 _FORM = (
     'Reply with one JSON object: {"tool": NAME, "arguments": {...}} to call a tool, '
@@ -26,23 +23,19 @@ _FORM = (
 )
 
 
-class JsonProtocol:
-    def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
-        self._tools = tools
+class JsonProtocol(Chat):
+    streams = False
 
     def request(self, ask: Ask) -> dict[str, Any]:
         declared = [json.dumps(declaration(tool), ensure_ascii=False) for tool in self._tools.values()]
         guide = "\n".join(["Tools:", *declared, _FORM])
         return {
-            "messages": chat([guide, ask.system, format_rule(ask)], ask, text_messages),
+            "messages": self._messages([guide, ask.system, format_rule(ask)], ask),
             "response_format": response_format(self._step_schema(ask)),
         }
 
-    def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
-        return body
-
     def read(self, message: Message, cut_off: bool, ask: Ask) -> Turn:
-        written = replies.spoken(message)
+        written = spoken(message)
         step = next((value for value in replies.json_values(written) if isinstance(value, dict)), {})
         if "tool" in step:
             try:

@@ -4,7 +4,7 @@ It is worked out from the history that the model can still see, so a file whose 
 be read again, and must be before it is written.
 """
 
-import re
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,18 +13,6 @@ from typing import Any
 from optimizer.harness.folders import UNCHANGED
 from optimizer.harness.history import Entry, Prompt, Result, ToolCall
 from optimizer.harness.tool import Tool
-
-_ASKS_FOR_A_FIX = re.compile(
-    r"(?:^[^a-z\n]*|[.!?] +|\bplease,? |\bfind and )"
-    r"(?:(?:fix|repair|correct)\b[^.?\n]*\b(?:bugs?|tests?|failures?)\b|make\b[^?\n]*\btests? pass\b)",
-    re.IGNORECASE | re.MULTILINE,
-)
-"""An order such as "Fix the bug". A 3B model that is asked what kind of request it has mostly guesses."""
-_FAILURE = re.compile(r"^(FAILED|ERROR) ", re.MULTILINE)
-
-
-def orders_a_fix(entry: Entry) -> bool:
-    return isinstance(entry, Prompt) and bool(_ASKS_FOR_A_FIX.search(entry.text))
 
 
 def folder(tool: Tool[Any]) -> Path:
@@ -41,42 +29,37 @@ class Memory:
     """Files whose text it has been shown, and whether that was all of it."""
     fresh: set[Path] = field(default_factory=set)
     """Files that reading again would tell it nothing about."""
-    versions: dict[Path, list[str]] = field(default_factory=dict)
-    """The whole texts that each file is known to have had, the latest last."""
+    texts: dict[Path, str] = field(default_factory=dict)
+    """The text that each file had when it was last read or written."""
     unchecked: set[Path] = field(default_factory=set)
     """Files that it has written, and learnt nothing since."""
     spent: set[str] = field(default_factory=set)
     """Tools that would only say again what they have said."""
-    tried: list[tuple[ToolCall, Result]] = field(default_factory=list)
-    must_change: bool = False
-    """It was told to fix a bug, and has not been refused."""
-    changes: int = 0
-    failing: bool | None = None
-    """Whether the tests fail. None if they have not run since the last change."""
+    tried: set[tuple[str, str, Result]] = field(default_factory=set)
+    """Each call since the last change, with its result."""
 
     @classmethod
     def of(cls, history: Sequence[Entry], tools: Mapping[str, Tool[Any]]) -> "Memory":
         memory = cls()
         for entry in history:
             if isinstance(entry, Prompt):
-                memory = cls(seen=memory.seen, must_change=orders_a_fix(entry))
+                memory = cls(seen=memory.seen)
                 continue
+            if entry.failed_check:
+                memory.unchecked.clear()
             for call, result in zip(entry.calls, entry.results, strict=True):
                 memory._note(tools[call.name], call, result)
-        memory.must_change &= any(tool.role in ("write", "edit") for tool in tools.values())
         return memory
 
     def text(self, path: Path) -> str | None:
         """The file's text now, if the model has all of it before it."""
-        return self.versions[path][-1] if path in self.fresh and self.seen.get(path) else None
+        return self.texts[path] if path in self.fresh and self.seen.get(path) else None
 
     def _note(self, tool: Tool[Any], call: ToolCall, result: Result) -> None:
-        repeated = (call, result) in self.tried
-        self.tried.append((call, result))
+        outcome = (call.name, json.dumps(call.arguments, sort_keys=True), result)
+        repeated = outcome in self.tried
         if tool.role == "read":
             self._note_read(tool, call, result)
-        if tool.role == "test":
-            self.failing = bool(_FAILURE.search(result.text))
         if tool.role in ("write", "edit"):
             self._note_change(tool, call, result)
         elif not repeated:
@@ -85,7 +68,7 @@ class Memory:
                 # Nothing says what this call changed.
                 self.fresh.clear()
                 self.spent.clear()
-                self.must_change = False
+        self.tried.add(outcome)
         if repeated or (tool.role in ("test", "look") and not tool.signature.schema["required"]):
             self.spent.add(tool.name)
 
@@ -100,21 +83,17 @@ class Memory:
             self.seen.pop(path, None)
         else:
             self.seen[path] = not result.cut
-            self.versions.setdefault(path, []).append(result.text)
+            self.texts[path] = result.text
 
     def _note_change(self, tool: Tool[Any], call: ToolCall, result: Result) -> None:
         path = file_of(tool, call.arguments)
-        if result.failed and result.text.startswith("Rejected"):
-            self.must_change = False
         if not result.failed and not result.text.startswith(UNCHANGED):
             self.spent.clear()
-            self.tried = [(call, result)]
+            self.tried.clear()
             self.fresh.discard(path)
-            self.changes += 1
-            self.failing = None
         if tool.role == "write":
             self.unchecked.add(path)
             if not result.failed:
                 self.seen[path] = True
                 self.fresh.add(path)
-                self.versions.setdefault(path, []).append(str(call.arguments.get("content")))
+                self.texts[path] = str(call.arguments.get("content"))

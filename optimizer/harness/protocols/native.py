@@ -1,52 +1,33 @@
-"""The native protocol: the endpoint's own tool calls. With no tools, an ordinary chat."""
+"""The native protocol: the endpoint's own tool calls."""
 
 import json
 from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from optimizer.harness.history import Message, ToolCall, Turn
+from optimizer.harness.history import Message, ToolCall, Turn, spoken
 from optimizer.harness.protocols import replies
-from optimizer.harness.protocols.base import (
-    CUT_OFF,
-    Ask,
-    chat,
-    checked_call,
-    declaration,
-    format_rule,
-    from_user,
-    response_format,
-)
-from optimizer.harness.protocols.grammar import Grammar
+from optimizer.harness.protocols.base import CUT_OFF, Ask, Chat, checked_call, declaration, from_user
 from optimizer.harness.tool import Tool
 
 
-class NativeProtocol:
+class NativeProtocol(Chat):
     def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
-        self._tools = tools
+        super().__init__(tools)
+        self._used_ids: set[str] = set()
 
     def request(self, ask: Ask) -> dict[str, Any]:
-        body: dict[str, Any] = {"messages": chat([ask.system, format_rule(ask)], ask, native_messages)}
-        if self._tools:
-            body["tools"] = [
-                {"type": "function", "function": declaration(tool)} for tool in self._tools.values()
-            ]
-            if ask.closing:
-                body["tool_choice"] = "none"
-        elif ask.returns is not None:
-            body["response_format"] = response_format(ask.returns)
+        body = super().request(ask)
+        body["tools"] = [{"type": "function", "function": declaration(tool)} for tool in self._tools.values()]
+        if ask.closing:
+            body["tool_choice"] = "none"
         return body
 
-    def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
-        if ask.code is None or self._tools:
-            return body
-        grammar = Grammar()
-        lead = grammar.words(ask.code.lead) if ask.code.lead else ""
-        return {**body, "grammar": grammar.text(f"{lead} {grammar.code(ask.code.start, ask.code.max_lines)}")}
+    def render(self, turn: Turn) -> list[Message]:
+        return native_messages(turn)
 
     def read(self, message: Message, cut_off: bool, ask: Ask) -> Turn:
         text, raw_calls = self._text_and_calls(message)
-        used_ids = {call.id for entry in ask.history if isinstance(entry, Turn) for call in entry.calls}
         calls, complaints = [], []
         for raw in raw_calls:
             function = raw.get("function") or raw
@@ -55,18 +36,18 @@ class NativeProtocol:
             except ValueError as error:
                 complaints.append(CUT_OFF if cut_off else str(error))
                 continue
-            id = _unique_id(raw.get("id"), used_ids)
-            used_ids.add(id)
+            id = _unique_id(raw.get("id"), self._used_ids)
+            self._used_ids.add(id)
             extra = {"extra_content": raw["extra_content"]} if "extra_content" in raw else {}
             calls.append(ToolCall(name, arguments, id, extra))
         return Turn(text, tuple(calls), complaint="\n".join(complaints))
 
     def _text_and_calls(self, message: Message) -> tuple[str, list[dict[str, Any]]]:
-        text = replies.spoken(message)
+        text = spoken(message)
         made = list(message.get("tool_calls") or ())
         if message.get("function_call"):
             made.append({"function": message["function_call"]})
-        if made or not self._tools:
+        if made:
             return text, made
         if text.strip():
             text, written = replies.written_calls(text, self._tools)

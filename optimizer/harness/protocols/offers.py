@@ -16,9 +16,6 @@ from optimizer.harness.tool import Tool
 _MOST_LISTED = 40
 _MOST_CHOICES = 500
 _LONGEST_REWRITE = 12_000
-_LONG_FILE = 3000
-_MOST_CHANGES = 3
-"""After this many, a model may give up though the tests fail."""
 _FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w-]+/)*[\w-]{2,}\.[a-z][a-z0-9]{0,4}(?![\w(/])")
 RANGE = ("first_line", "last_line")
 
@@ -51,11 +48,6 @@ class Folders:
     def has(self, role: str, beside: Tool[Any]) -> bool:
         return any(tool.role == role and folder(tool) == folder(beside) for tool in self._tools)
 
-    def changes_parts(self, beside: Tool[Any]) -> bool:
-        """Whether one function can be read and changed without the rest of its file."""
-        readers = [tool for tool in self._tools if _reads_a_part(tool) and folder(tool) == folder(beside)]
-        return bool(readers) and self.has("edit", beside)
-
     def writable(self, tool: Tool[Any], name: str) -> bool:
         patterns = tool.locked.get("readonly")
         if patterns is None:
@@ -72,26 +64,12 @@ def offers(tools: Mapping[str, Tool[Any]], ask: Ask, memory: Memory, folders: Fo
         if tool.name in memory.spent:
             continue
         if tool.role == "read":
-            found += _read_offers(tool, memory, folders)
+            found += _read_offers(tool, memory)
         elif tool.role in ("write", "edit"):
             found += _change_offers(tool, memory, folders, named)
         else:
             found.append(Offer(tool))
-    tests = [offer for offer in found if offer.tool.role == "test"]
-    # A model that has just seen the code fail does not call it correct.
-    has_code = memory.changes or memory.seen
-    return tests if memory.must_change and has_code and memory.failing is None and tests else found
-
-
-def unfinished(memory: Memory, tools: Mapping[str, Tool[Any]]) -> str:
-    """Why a model that was told to fix a bug may not finish yet, if it may not."""
-    if not memory.must_change or memory.failing is False:
-        return ""
-    if not memory.changes:
-        return "You have not changed anything yet. Make the change."
-    if memory.failing:
-        return "The tests still fail. Make another change." if memory.changes < _MOST_CHANGES else ""
-    return "Run the tests first." if any(tool.role == "test" for tool in tools.values()) else ""
+    return found
 
 
 def _names(tool: Tool[Any]) -> list[str]:
@@ -108,7 +86,7 @@ def _reads_a_part(tool: Tool[Any]) -> bool:
     return tool.role == "read" and bool(set(tool.signature.schema["required"]) - {"path"})
 
 
-def _read_offers(tool: Tool[Any], memory: Memory, folders: Folders) -> list[Offer]:
+def _read_offers(tool: Tool[Any], memory: Memory) -> list[Offer]:
     root = folder(tool)
     names = _names(tool)
     schema = tool.signature.schema
@@ -116,11 +94,6 @@ def _read_offers(tool: Tool[Any], memory: Memory, folders: Folders) -> list[Offe
         unread = [name for name in names if memory.text(root / name) is None]
     else:
         unread = [name for name in names if root / name not in memory.fresh]
-        if memory.must_change and folders.changes_parts(tool):
-            # Or it spends minutes on the top of a long file, and never gets to the bug.
-            long = {name for name in names if name.endswith(".py") and _size(root / name) > _LONG_FILE}
-            # Offered only the short files at first, it would take one of them in place of the one it means.
-            unread = [name for name in unread if name not in long] if memory.seen or not long else []
     found = [Offer(tool, None if len(names) > _MOST_CHOICES else unread)] if unread else []
     partly_seen = _below(root, [path for path, whole in memory.seen.items() if not whole])
     if partly_seen and schema["properties"].keys() >= set(RANGE):

@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from optimizer.core import reasoning
-from optimizer.harness.history import Message
+from optimizer.harness.history import END_THINK, THINK, Message, spoken
 
 DECODER = json.JSONDecoder(strict=False)
 """Accepts raw line breaks in strings, which models write in place of \\n."""
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _TAGGED = re.compile(
     r"<tool_call>(.*?)(?:</tool_call>|\Z)|\[TOOL_CALLS\](.*)|<\|python_tag\|>(.*)", re.DOTALL
 )
@@ -22,21 +21,6 @@ _FENCED = re.compile(r"```[\w-]*\n(.*?)```", re.DOTALL)
 
 RawCall = tuple[str, Any]
 """A name, and arguments in whatever form they came."""
-
-
-def spoken(message: Message) -> str:
-    """A message's text, without the model's thinking."""
-    content = message.get("content") or message.get("refusal") or ""
-    if isinstance(content, list):
-        content = "".join(each.get("text", "") for each in content if each.get("type", "text") == "text")
-    text = str(content)
-    before, closed, after = text.partition(_CLOSE)
-    if text.lstrip().startswith(_OPEN):
-        return after.lstrip()
-    # Some templates open the block themselves, so the reply has only its end.
-    if closed and _OPEN not in before and after[:1] in ("\n", ""):
-        return after.lstrip()
-    return text
 
 
 class Unthinking:
@@ -50,7 +34,7 @@ class Unthinking:
         if self._passing:
             return piece
         self._held += piece
-        if _OPEN.startswith(self._held.lstrip()):
+        if THINK.startswith(self._held.lstrip()):
             return ""
         text = spoken({"content": self._held})
         self._passing = bool(text)
@@ -119,7 +103,7 @@ def written_calls(text: str, names: Collection[str]) -> tuple[str, list[RawCall]
 def calls_in_thought(message: Message, names: Collection[str]) -> list[RawCall]:
     """The calls of a model that made them before it closed its reasoning, and then said nothing."""
     thought = reasoning.text(message) or message.get("content") or ""
-    return written_calls(str(thought).strip().removeprefix(_OPEN).removesuffix(_CLOSE), names)[1]
+    return written_calls(str(thought).strip().removeprefix(THINK).removesuffix(END_THINK), names)[1]
 
 
 def _calls_in(data: Any) -> list[RawCall]:

@@ -13,21 +13,17 @@ itself. So long text is a fenced block, and the grammar allows only what `offers
 """
 
 import re
-import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from optimizer.core.errors import Notice
-from optimizer.harness.definitions import BadCode, meaning, with_function
-from optimizer.harness.history import CHARACTERS_PER_TOKEN, Message, Result, ToolCall, Turn
+from optimizer.harness.history import CHARACTERS_PER_TOKEN, Message, Result, ToolCall, Turn, spoken
 from optimizer.harness.protocols import actions, replies
-from optimizer.harness.protocols.base import CUT_OFF, Ask, answer_text, chat, text_messages
+from optimizer.harness.protocols.base import CUT_OFF, Ask, Chat, answer_text
 from optimizer.harness.protocols.grammar import Grammar, either, literal, type_name
-from optimizer.harness.protocols.memory import Memory, file_of, orders_a_fix
-from optimizer.harness.protocols.offers import RANGE, Folders, Offer, offers, unfinished
-from optimizer.harness.tool import Tool
+from optimizer.harness.protocols.memory import Memory, file_of
+from optimizer.harness.protocols.offers import RANGE, Folders, Offer, offers
+from optimizer.harness.tool import Tool, ToolError
 
 _LONGEST_THOUGHT = 200
 _MOST_ACTIONS = 4
@@ -40,35 +36,34 @@ _KEYWORD = re.compile(r"\s*,?\s*(?:(\w+) *= *|(\)))")
 _BLOCK = re.compile(
     r"[ \t]*\n+((?:[\w ]+:[^\n]*\n+){0,2})(`{3,})[^\n`]*\n(.*?)^\2[ \t]*$", re.DOTALL | re.MULTILINE
 )
-_DEFINED = re.compile(r"\bdef (\w+)")
-_SUFFIX = re.compile(r"\.([a-z][a-z0-9]*)")
+_FILE_ENDING = re.compile(r"\w(?:\.[a-z][a-z0-9]*)+")
 _FORM = 'Reply with a "Thought:" line, then "Action:" and a call with named arguments, as in f(x="text").'
-_UNMENDED = "The model was told to fix a bug and stopped before the tests passed, whatever its answer says."
 
 
-class SmallProtocol:
+class SmallProtocol(Chat):
+    streams = False
+
     def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
-        self._tools = tools
+        super().__init__(tools)
         self._folders = Folders(tools)
         self._done = self._free_name("done")
         self._listing: str | None = None
-        self._roles = {tool.role for tool in tools.values()}
 
     def request(self, ask: Ask) -> dict[str, Any]:
         # The guide comes first: it is the same for every candidate, so it stays in the engine's cache.
-        return {"messages": chat([self._guide(ask), ask.system], ask, self._messages)}
+        return {"messages": self._messages([self._guide(ask), ask.system], ask)}
 
     def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
         if self._listing is None:
             self._listing = self._folders.listing()
-        messages = [dict(message) for message in body["messages"]]
+        messages = list(body["messages"])
         if self._listing:
-            messages[1]["content"] += f"\n\n{self._listing}"
+            messages[1] = {**messages[1], "content": f"{messages[1]['content']}\n\n{self._listing}"}
         memory = Memory.of(ask.history, self._tools)
         offered = [] if ask.closing else offers(self._tools, ask, memory, self._folders)
         rewritten = max((offer.longest for offer in offered), default=0)
         last = ask.history[-1]
-        stuck = (isinstance(last, Turn) and last.complaint) or (memory.changes and memory.failing)
+        stuck = isinstance(last, Turn) and last.complaint
         defaults = {
             "temperature": _TEMPERATURE_WHEN_STUCK if stuck else _TEMPERATURE,
             "max_tokens": _REPLY_TOKENS + rewritten // CHARACTERS_PER_TOKEN,
@@ -76,19 +71,12 @@ class SmallProtocol:
         return {**defaults, **body, "messages": messages, "grammar": self._grammar(offered, ask, memory)}
 
     def read(self, message: Message, cut_off: bool, ask: Ask) -> Turn:
-        written = replies.spoken(message).strip()
-        memory = Memory.of(ask.history, self._tools)
         try:
-            turn = self._turn(written, cut_off, ask, memory)
-        except (ValueError, BadCode) as error:
+            return self._turn(spoken(message).strip(), cut_off, ask)
+        except (ValueError, ToolError) as error:
             return Turn(complaint=CUT_OFF if cut_off else str(error))
-        if turn.final and not ask.closing and (reason := unfinished(memory, self._tools)):
-            return Turn(complaint=reason)
-        if turn.final and memory.must_change and "test" in self._roles and memory.failing is not False:
-            warnings.warn(_UNMENDED, Notice, stacklevel=1)
-        return turn
 
-    def _turn(self, written: str, cut_off: bool, ask: Ask, memory: Memory) -> Turn:
+    def _turn(self, written: str, cut_off: bool, ask: Ask) -> Turn:
         first = _ACTION.search(written)
         if not first:
             if cut_off or written.startswith("Thought:"):
@@ -105,14 +93,14 @@ class SmallProtocol:
             if action[1] == self._done:
                 answer = arguments.get("answer", written[position:].strip())
                 return Turn(answer_text(answer, ask), written=written)
-            call, position = self._call(action[1], arguments, written, position, memory)
+            call, position = self._call(action[1], arguments, written, position, ask)
             if call not in calls:
                 calls.append(call)
         thought = written[: first.start()].removeprefix("Thought:").strip()
         return Turn(thought, tuple(calls), written=written)
 
     def _call(
-        self, name: str, arguments: dict[str, Any], written: str, position: int, memory: Memory
+        self, name: str, arguments: dict[str, Any], written: str, position: int, ask: Ask
     ) -> tuple[ToolCall, int]:
         tool = self._tools.get(name)
         if tool is None:
@@ -124,15 +112,18 @@ class SmallProtocol:
             if not block:
                 raise ValueError(f"{name} needs its {key} in a ``` block on the next line.")
             labels, _, text = block.groups()
-            if tool.role == "write":
-                arguments[key] = _content(tool, arguments, text, actions.ONE_FUNCTION in labels, memory)
-            else:
-                arguments[key] = text.removesuffix("\n")
+            if actions.ONE_FUNCTION in labels and tool.functions:
+                path = file_of(tool, arguments)
+                old = Memory.of(ask.history, self._tools).text(path)
+                if old is None:
+                    raise ValueError(f"Read all of {path.name} before you change one of its functions.")
+                text = tool.functions.replaced(old, text)
+            arguments[key] = text if tool.role == "write" else text.removesuffix("\n")
             position = block.end()
         return ToolCall(name, arguments), position
 
-    def _messages(self, turn: Turn) -> list[Message]:
-        return text_messages(replace(turn, results=tuple(map(self._with_hint, turn.calls, turn.results))))
+    def render(self, turn: Turn) -> list[Message]:
+        return super().render(replace(turn, results=tuple(map(self._with_hint, turn.calls, turn.results))))
 
     def _with_hint(self, call: ToolCall, result: Result) -> Result:
         if not (result.cut and self._tools[call.name].signature.schema["properties"].keys() >= set(RANGE)):
@@ -147,22 +138,13 @@ class SmallProtocol:
         # The tools are named again because a placeholder such as tool(...) would be copied as it is.
         lines += ["Thought: one short sentence", f"Action: one of {', '.join([*self._tools, self._done])}"]
         lines.append(f"Do only what the user asks. As soon as you can answer, use {self._done}.")
-        # Told how to change code, a small model does so even when it was only asked about it.
-        if self._roles >= {"read", "write"} and any(map(orders_a_fix, ask.history)):
-            lines.append(
-                f'To change a Python function, write only that function, after "{actions.ONE_FUNCTION}".'
-            )
         if sum(not tool.role for tool in self._tools.values()) > 1:
             lines.append("To use several tools at once, write one Action line for each.")
         return "\n".join(lines)
 
     def _grammar(self, offered: list[Offer], ask: Ask, memory: Memory) -> str:
         grammar = Grammar()
-        # One sentence: a full stop ends it, unless it is inside a number or a file's name. Were any word
-        # allowed after it, the model would go on to the next sentence without the space.
-        suffixes = sorted({"py", *_SUFFIX.findall(self._listing or "")})
-        dotted = either(['[0-9] "." [0-9]', *(literal(f".{suffix}") for suffix in suffixes)])
-        sentence = grammar.rule(rf'([^\n.] | {dotted}){{1,{_LONGEST_THOUGHT}}} "."?')
+        sentence = self._sentence(grammar)
         alone: list[str] = []
         together: list[str] = []
         for offer in offered:
@@ -170,61 +152,27 @@ class SmallProtocol:
         if together:
             one = grammar.rule(either(together))
             alone.append(rf'{one} ("\n"{{1,2}} "Action: " {one}){{0,{_MOST_ACTIONS - 1}}}')
-        if not (offered and unfinished(memory, self._tools)):
-            answer = grammar.argument(
-                {"type": "string"} if ask.returns is None else ask.returns, ask.returns or {}
-            )
-            alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
-
-        lead = _lead(offered, memory)
-        opening = rf'{literal(lead)} {sentence} "\n"{{1,2}}' if lead else ""
+        answer = grammar.argument(
+            {"type": "string"} if ask.returns is None else ask.returns, ask.returns or {}
+        )
+        alone.append(f'{literal(self._done + "(answer=")} {answer} ")"')
         # A closing fence or bracket is often one token with the line break after it.
-        return grammar.text(rf'{opening} "Action: " {either(alone)} "\n"{{0,2}}')
+        return grammar.text(rf'"Thought: " {sentence} "\n"{{1,2}} "Action: " {either(alone)} "\n"{{0,2}}')
+
+    def _sentence(self, grammar: Grammar) -> str:
+        """A full stop ends it, unless it is inside a number or a file's name.
+
+        A model would take any other way past it, and go on with ".instead" because there is a MANIFEST.in.
+        """
+        endings = sorted({".py", *_FILE_ENDING.findall(self._listing or "")})
+        ending = grammar.rule(either(map(literal, endings)))
+        piece = rf'[^\n.] | [0-9] "." [0-9] | {ending} [^\n.a-zA-Z0-9]'
+        return grammar.rule(rf'({piece}){{1,{_LONGEST_THOUGHT}}} {ending}? "."?')
 
     def _free_name(self, name: str) -> str:
         while name in self._tools:
             name += "_"
         return name
-
-
-def _lead(offered: list[Offer], memory: Memory) -> str:
-    """How the thought begins. A fix has none where the next step is plain, since writing is slow."""
-    roles = {offer.tool.role for offer in offered}
-    if not memory.must_change:
-        return "Thought: "
-    if not memory.tried or roles == {"test"} or memory.failing is False:
-        return ""
-    # Left to judge whether there is a bug, a small model finds none.
-    is_mended = memory.changes and not memory.failing
-    return (
-        "Thought: The bug is that "
-        if memory.seen and roles & {"write", "edit"} and not is_mended
-        else "Thought: "
-    )
-
-
-def _content(
-    tool: Tool[Any], arguments: dict[str, Any], code: str, one_function: bool, memory: Memory
-) -> str:
-    """The whole text of the file that is to be written, which must differ from those that it has had."""
-    path = file_of(tool, arguments)
-    if one_function:
-        text = memory.text(path)
-        if text is None:
-            raise ValueError(f"Read all of {path.name} before you change one of its functions.")
-        defined = _DEFINED.search(code)
-        code = with_function(text, defined[1] if defined else "", code)
-    if memory.must_change and any(_is_same(code, text, memory) for text in memory.versions.get(path, ())):
-        raise ValueError(f"{path.name} has had that code already, so it was ignored. Write it differently.")
-    return code
-
-
-def _is_same(code: str, text: str, memory: Memory) -> bool:
-    """Layout and comments may be what was asked for, but they mend no test."""
-    with suppress(BadCode):
-        if memory.failing:
-            return meaning(code) == meaning(text)
-    return code == text
 
 
 def _keywords(written: str, action: re.Match[str]) -> tuple[dict[str, Any], int]:

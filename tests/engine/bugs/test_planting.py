@@ -7,7 +7,7 @@ from optimizer import UsageError
 from optimizer.bugs import plant
 from optimizer.engine.bugs.mutations import mutations
 from optimizer.engine.bugs.planting import _is_fair
-from optimizer.harness.definitions import find
+from optimizer.repair.definitions import find
 from optimizer.repair.suite import failures
 from optimizer.sandbox import run_pytest
 from tests import quiz

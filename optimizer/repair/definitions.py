@@ -32,12 +32,14 @@ def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def parse(text: str) -> ast.Module:
+def parse(text: str, *, compiled: bool = True) -> ast.Module:
     """It is compiled too, since the parser lets a stray `break` or `return` pass."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             tree = ast.parse(text.removeprefix("\ufeff"))
-            compile(tree, "", "exec", dont_inherit=True)
+            if compiled:
+                compile(tree, "", "exec", dont_inherit=True)
     except SyntaxError as error:
         shown = f": {error.text.strip()}" if error.text else ""
         raise BadCode(f"That is not valid Python ({error.msg}{shown}).") from None
@@ -190,11 +192,7 @@ def _written(code: str, name: str) -> Definition:
     code = code.strip("\r\n") + "\n"
     if indentation(code):
         code = f"if True:\n{code}"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code)  # Not compiled: alone, a nested function's `nonlocal` would not.
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = parse(code)
+    tree = parse(code, compiled=False)  # Alone, a nested function's `nonlocal` would not compile.
     nodes = [node for _, node in _functions(tree, "") if node.name == name]
     if not nodes:
         raise BadCode(f"That code does not define {name}. Write the whole function, from its def line.")

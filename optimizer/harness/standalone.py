@@ -1,0 +1,175 @@
+"""The models of a program under plain `python`: the engine's, or else one OpenAI-compatible endpoint."""
+
+import functools
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from http.client import HTTPException, HTTPResponse
+from importlib import metadata
+from typing import TYPE_CHECKING, TypeVar
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from optimizer.core.chunks import Json
+from optimizer.core.errors import OptimizerError, Outage, UsageError
+from optimizer.core.faults import OVERFLOW, BadRequest
+from optimizer.core.profile import Profile
+from optimizer.harness.endpoint import events
+
+if TYPE_CHECKING:
+    from optimizer.engine.models import Models
+
+T = TypeVar("T")
+
+_OPENAI = "https://api.openai.com/v1"
+_USUAL_CONTEXT = 128_000
+_TIMEOUT = 600
+_WAITS = (0.5, 1, 2, 4, 8)
+_LONGEST_WAIT = 60
+_LONGEST_MESSAGE = 600
+_PASSING = (0, 408, 409, 429)
+_REFUSED = (400, 413, 422)
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large)")
+_DISPENSABLE = (
+    "temperature", "response_format", "tool_choice", "grammar", "reasoning_effort", "stream_options",
+)  # fmt: skip
+
+
+@functools.cache
+def has_engine() -> bool:
+    """Whether we are installed with our dependencies. An application may have a few of them for itself."""
+    try:
+        for requirement in metadata.requires("prompt-optimizer") or ():
+            if ";" not in requirement:
+                metadata.distribution(re.split(r"[^\w.-]", requirement)[0])
+    except metadata.PackageNotFoundError:
+        return False
+    return True
+
+
+class Engine:
+    def __init__(self) -> None:
+        from optimizer.engine import models
+
+        self._models: Models = models.shared()
+
+    def describe(self, model: str) -> Profile:
+        return self._models.describe(self._models.serving(model))
+
+    def complete(self, model: str, body: Json) -> Json:
+        return self._models.complete(self._models.serving(model), body)
+
+    def stream(self, model: str, body: Json) -> Iterator[Json]:
+        return self._models.stream(self._models.serving(model), body)
+
+
+class _Failed(Exception):
+    """One attempt. A `status` of 0 means that no whole completion came."""
+
+    def __init__(self, status: int, said: str, retry_after: str = "") -> None:
+        self.status = status
+        self.said = " ".join(said.split())[:_LONGEST_MESSAGE]
+        self.wait = min(int(retry_after), _LONGEST_WAIT) if retry_after.isdecimal() else None
+        self.may_pass = status in _PASSING or status >= 500
+
+
+class OpenAICompatible:
+    def __init__(self) -> None:
+        self._url = (os.environ.get("OPENAI_BASE_URL") or _OPENAI).strip().rstrip("/")
+        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not self._url.startswith(("https://", "http://")):
+            raise UsageError("OPENAI_BASE_URL must begin with https:// or http://.")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise UsageError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
+        if self._url == _OPENAI and not self._key:
+            raise UsageError(
+                "llm() has no model to call, since prompt-optimizer is installed without its dependencies. "
+                "Set OPENAI_API_KEY, or OPENAI_BASE_URL for another OpenAI-compatible endpoint."
+            )
+
+    def describe(self, model: str) -> Profile:
+        name = _served_name(model)
+        context = os.environ.get("OPTIMIZE_CONTEXT") or str(_USUAL_CONTEXT)
+        if not context.isdecimal():
+            raise UsageError(f"OPTIMIZE_CONTEXT must be a number of tokens, not {context!r}.")
+        return Profile(name, small=False, context_tokens=int(context))
+
+    def complete(self, model: str, body: Json) -> Json:
+        return self._retrying(model, body, _completion)
+
+    def stream(self, model: str, body: Json) -> Iterator[Json]:
+        with self._retrying(model, body, lambda response: response) as response:
+            try:
+                yield from events(response)
+            except (OSError, HTTPException) as error:
+                raise Outage(f"The model's reply broke off ({error}). Try again.") from None
+
+    def _retrying(self, model: str, body: Json, read: Callable[[HTTPResponse], T]) -> T:
+        body = {**body, "model": _served_name(model)}
+        waits = iter(_WAITS)
+        while True:
+            try:
+                return self._post(body, read)
+            except _Failed as failure:
+                if failure.status in _REFUSED and _drop_refused(body, failure.said):
+                    continue
+                wait = next(waits, None) if failure.may_pass else None
+                if wait is None:
+                    raise self._error(body["model"], failure) from None
+                time.sleep(failure.wait or wait)
+
+    def _post(self, body: Json, read: Callable[[HTTPResponse], T]) -> T:
+        headers = {"Content-Type": "application/json", "User-Agent": "prompt-optimizer"}
+        request = Request(f"{self._url}/chat/completions", json.dumps(body).encode(), headers)
+        if self._key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._key}")
+        try:
+            return read(urlopen(request, timeout=_TIMEOUT))
+        except HTTPError as error:
+            said = error.read().decode(errors="replace")
+            raise _Failed(error.code, said, error.headers.get("Retry-After", "")) from None
+        except (OSError, HTTPException) as error:
+            raise _Failed(0, str(getattr(error, "reason", error))) from None
+
+    def _error(self, model: str, failure: _Failed) -> OptimizerError:
+        status = f" with HTTP {failure.status}" if failure.status else ""
+        said = (
+            f"{model} failed{status}: {failure.said.replace(self._key, '***') if self._key else failure.said}"
+        )
+        if failure.status in _REFUSED:
+            return BadRequest(said, OVERFLOW) if _TOO_LONG.search(said.lower()) else BadRequest(said)
+        if failure.may_pass:
+            return Outage(
+                f"{said}\nIt was tried {len(_WAITS) + 1} times. Check OPENAI_BASE_URL, or try later."
+            )
+        return UsageError(f"{said}\nCheck OPENAI_BASE_URL, OPENAI_API_KEY and OPTIMIZE_MODEL.")
+
+
+def _served_name(model: str) -> str:
+    name = os.environ.get("OPTIMIZE_MODEL") or model
+    if name == "default":
+        raise UsageError("llm() has no model's name. Set OPTIMIZE_MODEL, or pass model=.")
+    return name.removeprefix("openai/")
+
+
+def _completion(response: HTTPResponse) -> Json:
+    with response:
+        text = response.read().decode(errors="replace")
+    with suppress(ValueError, TypeError):
+        if (completion := dict(json.loads(text))).get("choices"):
+            return completion
+    raise _Failed(0, f"this is no chat completion: {text}")
+
+
+def _drop_refused(body: Json, refusal: str) -> bool:
+    """Take out of `body` the fields that a refusal names. False if it names none that a call can spare."""
+    if "max_tokens" in body and "max_completion_tokens" in refusal:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+        return True
+    refused = [name for name in _DISPENSABLE if name in body and name in refusal]
+    for name in refused:
+        del body[name]
+    return bool(refused)
