@@ -162,7 +162,8 @@ class Conversation:
         history = self._history.copy()
         history.add(Prompt(prompt if type(prompt) is str else as_text(prompt)))
         opening = self._opening(history, form)
-        active().offered({name: tool.description for name, tool in self._tools.items()})
+        if self._tools:
+            active().offered({name: tool.description for name, tool in self._tools.items()})
         steps_left = self._settings.get("max_steps") or MAX_STEPS
         unusable = 0
         while True:
