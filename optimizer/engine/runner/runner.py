@@ -12,7 +12,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from optimizer.core.errors import LostRollout, UsageError
-from optimizer.core.values import Credentials, Files, Outcome, Task
+from optimizer.core.values import Credentials, Outcome, Task
 from optimizer.engine.gateway.proxy import proxy_only
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks.answers import other_columns, without_answers
@@ -87,14 +87,6 @@ class Runner:
             self._answer_files = answer_files.find(
                 self._source, copy, tasks, self._opened, self._stage.declared
             )
-
-    def export(self, mirror: str) -> Shipped:
-        """Lay out in `mirror` the files that a runner on another machine needs."""
-        self._stage.export(mirror)
-        return Shipped(self._stage.root, self._launcher.from_file, self._answer_columns, self._answer_files)
-
-    def export_task(self, files: Files, target: str) -> None:
-        self._stage.copy(files, target, patch=None)
 
     @property
     def notices(self) -> tuple[str, ...]:

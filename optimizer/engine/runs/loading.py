@@ -2,12 +2,10 @@
 
 import ast
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
@@ -24,14 +22,11 @@ from optimizer.engine.runs import stored_tasks
 from optimizer.engine.runs.task_migration import migrate_tasks
 from optimizer.worker.messages import StandIn
 
-if TYPE_CHECKING:
-    from optimizer.engine.runner.cluster import RayRunner
-
 
 @dataclass(frozen=True)
 class LoadedProgram:
     source: Source
-    runner: "Runner | RayRunner"
+    runner: Runner
     read: ReadTasks
     tasks_path: Path | None
     tasks_are_transient: bool
@@ -112,25 +107,22 @@ def read_columns(source: Source) -> set[str] | None:
     return set(names) if len(names) == uses else None
 
 
-@contextmanager
-def start_runner(source: Source, options: Options, home: Home) -> Iterator["Runner | RayRunner"]:
-    sandbox, secret = not options.no_sandbox, [home.path]
-    runner: Runner | RayRunner
-    if options.ray:
-        from optimizer.engine.runner import cluster
+def start_runner(source: Source, options: Options, home: Home) -> Runner:
+    settings: dict[str, Any] = {
+        "sandbox": not options.no_sandbox,
+        "timeout": options.timeout,
+        "secret": [home.path],
+    }
+    if not options.ray:
+        return Runner(source, **settings)
+    from optimizer.engine.runner.cluster import RayRunner
 
-        runner = cluster.RayRunner(
-            source, address=options.ray, sandbox=sandbox, timeout=options.timeout, secret=secret
-        )
-    else:
-        runner = Runner(source, sandbox=sandbox, timeout=options.timeout, secret=secret)
-    with runner:
-        yield runner
+    return RayRunner(source, address=options.ray, **settings)
 
 
 def inspect(
     source: Source,
-    runner: "Runner | RayRunner",
+    runner: Runner,
     options: Options,
     resumed: Journal | None = None,
     given: Any = None,

@@ -16,6 +16,7 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from importlib import import_module
+from inspect import ismemberdescriptor
 from pathlib import PosixPath, PurePosixPath
 from types import SimpleNamespace
 from typing import Any
@@ -107,11 +108,12 @@ def _store(value: Any) -> Any:
     # Only an object that Python alone built is nothing more than its attributes.
     natively_built = kind is object or any(each.__flags__ & _NATIVE for each in kind.__mro__[:-1])
     if not natively_built and kind.__new__ is object.__new__:
-        with suppress(TypeError):
-            state: Any = object.__getstate__(value)
-            attributes, slots = state if isinstance(state, tuple) else (state, None)
-            data = [_fields(kind), attributes or {}, slots or {}]
-            return {"$": "object", "type": _name(kind), "value": _store(data)}
+        members = {
+            name for base in kind.__mro__ for name, member in vars(base).items() if ismemberdescriptor(member)
+        }
+        slots = {name: getattr(value, name) for name in sorted(members) if hasattr(value, name)}
+        data = [_fields(kind), dict(getattr(value, "__dict__", {})), slots]
+        return {"$": "object", "type": _name(kind), "value": _store(data)}
     raise Unstorable(f"a {kind.__name__}")
 
 

@@ -1,4 +1,4 @@
-"""`Runner`'s twin, which spreads rollouts over a cluster's nodes."""
+"""A runner that spreads rollouts over a cluster's nodes."""
 
 import logging
 import os
@@ -9,14 +9,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
 from optimizer.core.values import Credentials, Outcome, Task
 from optimizer.engine.program.targets import Source
-from optimizer.engine.runner import Declared, Runner, environment
+from optimizer.engine.runner import Runner, environment
 from optimizer.engine.runner.cluster.archives import archive
 from optimizer.engine.runner.cluster.node import Kit, Order, release
+from optimizer.engine.runner.launcher import Shipped
 from optimizer.sandbox import folders
 from optimizer.worker import disk
 from optimizer.worker.messages import StandIn
@@ -33,19 +34,11 @@ RETRY_SECONDS = 5
 SURVEY_SECONDS = 2
 
 
-class RayRunner:
+class RayRunner(Runner):
     """Nodes may come and go while it runs. The program's import is inspected in a sandbox on the driver."""
 
-    def __init__(
-        self,
-        source: Source,
-        *,
-        address: str,
-        sandbox: bool = True,
-        timeout: float = 600,
-        secret: Sequence[Path] = (),
-    ) -> None:
-        self._source, self._address, self._sandbox, self._timeout = source, address, sandbox, timeout
+    def __init__(self, source: Source, *, address: str, **settings: Any) -> None:
+        self._address = address
         self._links: dict[str, Link] = {}
         self._archives: dict[str, Any] = {}
         self._lost_on: dict[tuple[str, int], Link] = {}
@@ -53,19 +46,17 @@ class RayRunner:
         self._surveyed = 0.0
         self._cancelled = False
         self._state, self._packing = threading.Condition(), threading.Lock()
-        self._local = Runner(source, sandbox=sandbox, timeout=timeout, secret=secret)
+        self._connected_here = False
+        super().__init__(source, **settings)
         try:
             self._connected_here = _connect(address)
         except BaseException:
-            self._local.close()
+            self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.cancel()
-        self._local.close()
+        super().close()
         deadline = time.monotonic() + 15
         for link in self._links.values():
             link.join(deadline - time.monotonic())
@@ -73,8 +64,7 @@ class RayRunner:
             ray.shutdown()
 
     def cancel(self) -> None:
-        """End the rollouts under way. They, and all later ones, raise Stopped."""
-        self._local.cancel()
+        super().cancel()
         with self._state:
             self._cancelled = True
             for link in self._links.values():
@@ -83,25 +73,15 @@ class RayRunner:
 
     def hide(self, paths: Sequence[Path]) -> None:
         """Keep these out of what is shipped. Nodes that have been sent files already start afresh."""
-        self._local.hide(paths)
+        super().hide(paths)
         with self._packing, self._state:
             for link in self._links.values():
                 link.lose("Its files changed.")
             self._kit, self._links, self._archives, self._surveyed = None, {}, {}, 0.0
 
     def hide_tasks(self, tasks: Sequence[Task], path: Path | str | None) -> None:
-        self._local.hide_tasks(tasks, path)
+        super().hide_tasks(tasks, path)
         self.hide([])
-
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return self._local.notices
-
-    def inspect(self) -> Declared:
-        return self._local.inspect()
-
-    def call(self, patch: Mapping[str, bytes], function: str, *args: Any) -> Any:
-        return self._local.call(patch, function, *args)
 
     @property
     def enforced(self) -> tuple[str, ...]:
@@ -196,17 +176,20 @@ class RayRunner:
     def _pack_kit(self) -> Kit:
         source = replace(self._source, sites={})
         with disk.writing(), folders.scratch() as scratch:
-            shipped = self._local.export(scratch)
+            self._stage.export(scratch)
             packed = archive(scratch)
+        shipped = Shipped(
+            self._stage.root, self._launcher.from_file, self._answer_columns, self._answer_files
+        )
         env = environment.declared(source.access)
-        return Kit(release(), source, shipped, packed, env, self._sandbox, self._timeout)
+        return Kit(release(), source, shipped, packed, env, self._launcher.confined, self._timeout)
 
     def _ship(self, folder: str | Path) -> Any:
         """A folder enters Ray's object store once, and a node fetches it when it first needs it."""
         with self._packing:
             if str(folder) not in self._archives:
                 with disk.writing(), folders.scratch() as scratch:
-                    self._local.export_task(folder, scratch)
+                    self._stage.copy(folder, scratch, patch=None)
                     self._archives[str(folder)] = ray.put(archive(scratch))
             return self._archives[str(folder)]
 
