@@ -17,7 +17,7 @@ from optimizer.core.values import Outcome, Target, Task, Usage, Values
 from optimizer.engine.journal.events import Result, Started
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.models import ModelInfo
+from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Reply, World
@@ -141,7 +141,7 @@ def simulate(
         rounds.record_splits(journal, splits)
     cap = chosen.max_rollouts or splits.budget
     splits = rounds.next_round(journal, splits, cap)
-    reflector = ModelInfo("simulated", False, 32_000)
+    reflector = Profile("simulated", False, 32_000)
     problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, racing, our_metrics)
     budget = Budget(cap, splits.reserved, workers=chosen.workers or 1)
     return optimize(problem, world, journal, budget, threading.Event())

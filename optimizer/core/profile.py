@@ -23,10 +23,3 @@ class Profile:
     """How many samples of one prompt it writes in one pass."""
     server: str = "openai"
     """Whose dialect the endpoint speaks: a preset's prefix, "llama.cpp" or "vllm"."""
-
-    @property
-    def embedded(self) -> bool:
-        return self.small
-
-
-ModelInfo = Profile

@@ -18,7 +18,7 @@ from optimizer.core.values import Outcome, Target, Task, Usage, Values
 from optimizer.engine.journal.events import Result, Started
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.models import ModelInfo
+from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Reply
@@ -113,7 +113,7 @@ class OptimizerContract:
                 return self._run(world, fresh, tasks=tasks, budget=budget)
         made = [Task(f"Question {at}", id=f"t{at}", metadata={"topic": at % _TOPICS}) for at in range(tasks)]
         splits, cap = plan(made, budget, seed=0, repeats=None, local=False)
-        reflector = ModelInfo("simulated", False, 32_000)
+        reflector = Profile("simulated", False, 32_000)
         problem = Problem(
             _TARGETS, made, "Answer well.", splits, Options(optimizer=self.optimizer), reflector
         )

@@ -87,17 +87,19 @@ class Call:
         request.chat = self._session.without_copies(request.chat)
         model = self._upstream.route(self._session, request.chat.get("model"), request.sdk)
         with self._recorded("model", model.name, request.chat):
-            rest = await self._unchanged(model, request) or await self._translated(model, request)
+            rest = await self._unchanged(model, request)
+            if rest is None:
+                rest = await self._translated(model, request)
             await self._notice_giving_up()
         if request.streamed:
             await self._client.stream(rest, last=True)
         else:
             await self._client.reply(200, rest[0])
 
-    async def _unchanged(self, model: Model, request: Request) -> list[Event]:
-        """What is left to deliver of the provider's own reply. Nothing if it lacks the request's format."""
+    async def _unchanged(self, model: Model, request: Request) -> list[Event] | None:
+        """What is left to deliver of the provider's own reply. None if it lacks the request's format."""
         if not (isinstance(request, Translatable) and request.goes_unchanged_to(model)):
-            return []
+            return None
         await model.profile()  # A server that turns out to be the user's own is not priced from the list.
         stream = self._open_stream(request, lambda event: [event])
         try:
@@ -106,7 +108,7 @@ class Call:
             if request.sdk not in ("openai", "azure"):
                 raise
             model.quirks.has_responses = False
-            return []
+            return None
         self._choice = completion["choices"][0]
         request.note(completion["events"], completion)
         return request.stream_of(stream.held) if stream else list(completion["events"])

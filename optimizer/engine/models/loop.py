@@ -8,9 +8,10 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from optimizer.core.errors import Stopped
+from optimizer.core.errors import Stopped, UsageError
 
 T = TypeVar("T")
+_THREAD = "model-calls"
 _starting = threading.Lock()
 
 
@@ -21,8 +22,10 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 def result(future: Future[T]) -> T:
-    """Waits, in any thread but the loop's. Ctrl-C ends the work too."""
+    """Ctrl-C during the wait ends the work too."""
     try:
+        if threading.current_thread().name == _THREAD:
+            raise UsageError("A model was called while a notice was being told. Call it from another thread.")
         return future.result()
     except CancelledError:
         raise Stopped("The call was stopped.") from None
@@ -38,7 +41,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.SelectorEventLoop()
     loop.set_default_executor(_Daemons())
-    threading.Thread(target=loop.run_forever, name="model-calls", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 

@@ -77,10 +77,10 @@ class Model:
         self.endpoint: Endpoint | None = None
         self.engine: Engine | None = None
         self.quirks = Quirks(name, notify)
+        self.surveyed: discovery.Survey | None = None
         self.warned_at = -float("inf")
         """When the user was last told of an outage."""
         self._given = given
-        self._survey: discovery.Survey | None = None
         self._surveying = asyncio.Lock()
         self._connecting = threading.Lock()
         self._closed = False
@@ -97,6 +97,8 @@ class Model:
                 return await self.attempt(endpoint, request, limit, attempts)
             except Fault as raised:
                 fault = endpoint.without_secrets(raised)
+            if self._closed:
+                break
             if stream and stream.begun:
                 if fault.cause != "passing":
                     raise explain(self, fault, endpoint)
@@ -135,7 +137,7 @@ class Model:
             return named
         if self.free:
             return None
-        self_hosted = self._survey and self._survey.profile.server in discovery.SELF_HOSTED
+        self_hosted = self.surveyed and self.surveyed.profile.server in discovery.SELF_HOSTED
         listed = None if self_hosted else self._list_price
         # A price given without a name is that of a chat model, and not of the embeddings beside it.
         return listed if listed and not listed.output else self._given.get("") or listed
@@ -161,8 +163,8 @@ class Model:
     async def survey(self) -> discovery.Survey:
         """The endpoint is asked about itself once."""
         async with self._surveying:
-            self._survey = self._survey or await discovery.survey(self)
-            return self._survey
+            self.surveyed = self.surveyed or await discovery.survey(self)
+            return self.surveyed
 
     def connect(self) -> "Endpoint":
         """Reads the address anew, since a user's tests may point one name at server after server.
@@ -176,7 +178,7 @@ class Model:
             if self.endpoint and (self.endpoint.url, self.endpoint.key) == (url, key):
                 return self.endpoint
             if self.endpoint:
-                self.quirks, self._survey = Quirks(self.name, self.notify), None
+                self.quirks, self.surveyed = Quirks(self.name, self.notify), None
             timeout = setting(
                 "OPTIMIZE_REQUEST_TIMEOUT", _ENDPOINT_SECONDS if self.provider else _EMBEDDED_SECONDS
             )

@@ -64,8 +64,7 @@ class Models:
         """Raises UsageError for a bad name, key or address, and spends nothing. Starts an embedded model."""
         model = self[name]
         endpoint = model.connect()
-        if model.provider:
-            loop.run(discovery.check(model, endpoint))
+        loop.run(discovery.check(model, endpoint))
 
     def serving(self, asked: str | None) -> str:
         """The model that serves a name in a program run with plain `python`."""
@@ -76,7 +75,8 @@ class Models:
         if model.provider:
             with suppress(UsageError):  # The first call will say what is wrong.
                 model.connect()
-        return loop.run(model.profile())
+        # A listener may ask while it holds a lock for which a notice on the loop is waiting.
+        return model.surveyed.profile if model.surveyed else loop.run(model.profile())
 
     def price(self, name: str) -> Price | None:
         return self[name].price

@@ -10,11 +10,12 @@ from typing import Any
 from optimizer.core.errors import OptimizerError, Outage, Stopped, UsageError
 from optimizer.core.values import Status
 from optimizer.engine import reports
-from optimizer.engine.gateway import Meter, cost_caveat
+from optimizer.engine.gateway.declared import cost_caveat
 from optimizer.engine.journal.events import Event, Noted, Resumed, RunKind, Spent, Started, StatusChanged
 from optimizer.engine.journal.home import Home, new_run_id, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models, is_embedded
+from optimizer.engine.models.meter import Meter
 from optimizer.engine.options import Options, flag
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest

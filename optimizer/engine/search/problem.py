@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optimizer.core.values import Target, Task
-from optimizer.engine.models import ModelInfo
+from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
 from optimizer.engine.verdict.splits import Splits
 
@@ -16,7 +16,7 @@ class Problem:
     goal: str
     splits: Splits
     options: Options
-    reflector: ModelInfo
+    reflector: Profile
     racing: bool = True
     """Off only to measure what racing saves."""
     our_metrics: bool = False

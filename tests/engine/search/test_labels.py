@@ -11,7 +11,7 @@ from optimizer import Task, Usage
 from optimizer.core.values import Outcome, Target
 from optimizer.engine.journal.events import Proposed, Reflected
 from optimizer.engine.journal.home import Home
-from optimizer.engine.models import ModelInfo
+from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Reply
@@ -46,7 +46,7 @@ class Classifier(Simulated):
 def search(folder, world, target):
     with new_journal(Home(folder), (target,), Options()) as journal:
         splits, cap = plan(TASKS, 150, seed=0, repeats=None, local=True)
-        problem = Problem((target,), TASKS, "", splits, Options(), ModelInfo("small", True, 8192))
+        problem = Problem((target,), TASKS, "", splits, Options(), Profile("small", True, 8192))
         result = optimize(problem, world, journal, Budget(cap, splits.reserved), threading.Event())
         return result, list(journal.all(Proposed)), list(journal.all(Reflected))
 

@@ -39,7 +39,7 @@ class Request(ABC):
 
     def error_event(self, status: int, error: Json) -> Json:
         """What makes the SDK raise in mid-stream."""
-        return {"error": error}
+        return {"error": {**error, "status": status}}
 
 
 class Translatable(Request):
