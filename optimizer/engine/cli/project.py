@@ -49,6 +49,8 @@ def _write_starter(folder: Path, examples: Collection[Path]) -> None:
     marks = f"marks {found.marked} of this project's texts" if found.marked else "marks no prompt yet"
     print(f"\n{path} {marks}. Fill in its steps, then:")
     print(f"  {command()} eval {path}\n  {command()} run {path}")
+    if found.notice:
+        print(f"\n{found.notice}")
 
 
 @with_options(only=["root", "python"])
