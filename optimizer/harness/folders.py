@@ -1,9 +1,13 @@
-"""What the file tools and the small-model protocol agree on about a folder's files."""
+"""The folder that a tool works in: its files, and how a path is kept inside it."""
 
 import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+
+from optimizer.harness.tool import ToolError
 
 UNCHANGED = "Nothing changed"
 """How a result begins when a write left its file as it was."""
@@ -46,3 +50,50 @@ def is_read_only(root: Path, name: str, patterns: str | Iterable[str]) -> bool:
     if any(map(PurePosixPath(name).match, [patterns] if isinstance(patterns, str) else patterns)):
         return True
     return os.path.exists(root / name) and not (root / name).stat().st_mode & 0o222
+
+
+def open_folder(dir: str | Path) -> Path:
+    if not os.path.isdir(dir):
+        raise ToolError(f"There is no folder {dir}.")
+    return Path(os.path.realpath(dir))
+
+
+@dataclass(frozen=True)
+class ConfinedPath:
+    """A path that has been found to lie inside `root`, with every link resolved."""
+
+    root: Path
+    name: str
+
+    @classmethod
+    def find(cls, dir: str | Path, path: str | Path) -> "ConfinedPath":
+        root = open_folder(dir)
+        try:
+            real = Path(os.path.realpath(root / path))
+        except ValueError:
+            raise ToolError(f"{path!r} is not a file name.") from None
+        if not real.is_relative_to(root):
+            raise ToolError(f"{path} is outside the folder that you may use. Give a path inside it.")
+        return cls(root, real.relative_to(root).as_posix())
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.name
+
+    @contextmanager
+    def parent(self, *, create: bool = False) -> Iterator[int]:
+        """A descriptor of the folder that holds the file.
+
+        It is reached without following links: one may have been planted since `find`, for instance while a
+        person was being asked.
+        """
+        with ExitStack() as stack:
+            descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            for part in Path(self.name).parts[:-1]:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=descriptor)
+                descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                stack.callback(os.close, descriptor)
+            yield descriptor

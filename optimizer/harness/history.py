@@ -130,7 +130,7 @@ def spoken(message: Message) -> str:
     """A message's text, without the model's thinking."""
     content = message.get("content") or message.get("refusal") or ""
     if isinstance(content, list):
-        content = "".join(each.get("text", "") for each in content if each.get("type", "text") == "text")
+        content = "".join(part.get("text", "") for part in content if part.get("type", "text") == "text")
     text = str(content)
     before, closed, after = text.partition(END_THINK)
     if text.lstrip().startswith(THINK):

@@ -137,10 +137,10 @@ def _ask(request: Request) -> Answer | None:
             answers.append(approve())
         elif answer := recorded("handler", "handler", None, partial(_consult, blocks, depth, request)):
             answers.append(answer)
-    if refusals := [each.message for each in answers if not each.approve]:
+    if refusals := [answer.message for answer in answers if not answer.approve]:
         return reject(" ".join(dict.fromkeys(filter(None, refusals))))
     # The outermost handler has the last word on the value too.
-    values = [each.value for each in answers if each.value is not None]
+    values = [answer.value for answer in answers if answer.value is not None]
     return Answer(True, values[-1] if values else None) if answers else None
 
 

@@ -234,7 +234,7 @@ class Conversation:
         history.fit()
         while True:
             sent = replace(ask, history=history.recent)
-            body = self._protocol.ground(self._body(sent), sent)
+            body = self._protocol.as_sent(self._body(sent), sent)
             if not self._takes_grammar:
                 body.pop("grammar", None)
             streams = self._protocol.streams and self._settings.get("on_text")

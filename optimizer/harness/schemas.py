@@ -148,6 +148,8 @@ class _Definitions:
         if is_pydantic or not (is_typed_dict or dataclasses.is_dataclass(kind)):
             raise _Foreign(kind)
         hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+        if any(isinstance(hint, dataclasses.InitVar) for hint in hints.values()):
+            raise _Foreign(kind)
         if is_typed_dict:
             defaults = {}
             required = [name for name, hint in hints.items() if _is_required(kind, name, hint)]
@@ -240,7 +242,11 @@ def _distance(value: Any, data: Any) -> int:
 def _array(kind: type, item: Shape) -> Shape:
     def load(data: Any) -> Any:
         _expect(data, list, "array")
-        return kind(_load_part(index, item, part) for index, part in enumerate(data))
+        items = [_load_part(index, item, part) for index, part in enumerate(data)]
+        try:
+            return kind(items)
+        except TypeError:
+            raise Mismatch("A set cannot hold arrays or objects") from None
 
     unique = {"uniqueItems": True} if kind in (set, frozenset) else {}
     return Shape({"items": item.schema, "type": "array", **unique}, load)

@@ -53,7 +53,7 @@ def _wanted(name: str, value: Any) -> str | None:
     if name.startswith(("on_", "until")) and not callable(value):
         return "a function"
     if name == "examples" and not all(
-        isinstance(each, Mapping) and {"input", "output"} <= each.keys() for each in value
+        isinstance(example, Mapping) and {"input", "output"} <= example.keys() for example in value
     ):
         return 'a list of {"input": ..., "output": ...}'
     return None

@@ -6,7 +6,6 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from http.client import HTTPException, HTTPResponse
 from importlib import metadata
 from typing import TYPE_CHECKING, TypeVar
@@ -15,7 +14,7 @@ from urllib.request import Request, urlopen
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import OptimizerError, Outage, UsageError
-from optimizer.core.faults import OVERFLOW, BadRequest
+from optimizer.core.faults import BadRequest, Fault
 from optimizer.core.profile import Profile
 from optimizer.harness.endpoint import events
 
@@ -29,10 +28,6 @@ _USUAL_CONTEXT = 128_000
 _TIMEOUT = 600
 _WAITS = (0.5, 1, 2, 4, 8)
 _LONGEST_WAIT = 60
-_LONGEST_MESSAGE = 600
-_PASSING = (0, 408, 409, 429)
-_REFUSED = (400, 413, 422)
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large)")
 _DISPENSABLE = (
     "temperature", "response_format", "tool_choice", "grammar", "reasoning_effort", "stream_options",
 )  # fmt: skip
@@ -64,16 +59,6 @@ class Engine:
 
     def stream(self, model: str, body: Json) -> Iterator[Json]:
         return self._models.stream(self._models.serving(model), body)
-
-
-class _Failed(Exception):
-    """One attempt. A `status` of 0 means that no whole completion came."""
-
-    def __init__(self, status: int, said: str, retry_after: str = "") -> None:
-        self.status = status
-        self.said = " ".join(said.split())[:_LONGEST_MESSAGE]
-        self.wait = min(int(retry_after), _LONGEST_WAIT) if retry_after.isdecimal() else None
-        self.may_pass = status in _PASSING or status >= 500
 
 
 class OpenAICompatible:
@@ -113,13 +98,13 @@ class OpenAICompatible:
         while True:
             try:
                 return self._post(body, read)
-            except _Failed as failure:
-                if failure.status in _REFUSED and _drop_refused(body, failure.said):
+            except Fault as fault:
+                if fault.cause == "request" and _drop_refused(body, f"{fault.param} {fault.text}"):
                     continue
-                wait = next(waits, None) if failure.may_pass else None
+                wait = next(waits, None) if fault.cause == "passing" else None
                 if wait is None:
-                    raise self._error(body["model"], failure) from None
-                time.sleep(failure.wait or wait)
+                    raise self._error(body["model"], fault) from None
+                time.sleep(min(fault.retry_after or wait, _LONGEST_WAIT))
 
     def _post(self, body: Json, read: Callable[[HTTPResponse], T]) -> T:
         headers = {"Content-Type": "application/json", "User-Agent": "prompt-optimizer"}
@@ -129,23 +114,18 @@ class OpenAICompatible:
         try:
             return read(urlopen(request, timeout=_TIMEOUT))
         except HTTPError as error:
-            said = error.read().decode(errors="replace")
-            raise _Failed(error.code, said, error.headers.get("Retry-After", "")) from None
+            said = {name.lower(): value for name, value in error.headers.items()}
+            raise Fault.read(error.code, _decoded(error.read()), said) from None
         except (OSError, HTTPException) as error:
-            raise _Failed(0, str(getattr(error, "reason", error))) from None
+            raise Fault(0, str(getattr(error, "reason", error))) from None
 
-    def _error(self, model: str, failure: _Failed) -> OptimizerError:
-        status = f" with HTTP {failure.status}" if failure.status else ""
-        said = (
-            f"{model} failed{status}: {failure.said.replace(self._key, '***') if self._key else failure.said}"
-        )
-        if failure.status in _REFUSED:
-            return BadRequest(said, OVERFLOW) if _TOO_LONG.search(said.lower()) else BadRequest(said)
-        if failure.may_pass:
-            return Outage(
-                f"{said}\nIt was tried {len(_WAITS) + 1} times. Check OPENAI_BASE_URL, or try later."
-            )
-        return UsageError(f"{said}\nCheck OPENAI_BASE_URL, OPENAI_API_KEY and OPTIMIZE_MODEL.")
+    def _error(self, model: str, fault: Fault) -> OptimizerError:
+        said = f"{model}: {fault.said.replace(self._key, '***') if self._key else fault.said}."
+        if fault.cause == "request":
+            return BadRequest(said, fault.refusal_code, fault.generation)
+        if fault.cause == "passing":
+            return Outage(f"{said} It was tried {len(_WAITS) + 1} times. Check OPENAI_BASE_URL.")
+        return UsageError(f"{said} Check OPENAI_BASE_URL, OPENAI_API_KEY and OPTIMIZE_MODEL.")
 
 
 def _served_name(model: str) -> str:
@@ -157,11 +137,17 @@ def _served_name(model: str) -> str:
 
 def _completion(response: HTTPResponse) -> Json:
     with response:
-        text = response.read().decode(errors="replace")
-    with suppress(ValueError, TypeError):
-        if (completion := dict(json.loads(text))).get("choices"):
-            return completion
-    raise _Failed(0, f"this is no chat completion: {text}")
+        completion = _decoded(response.read())
+    if not (isinstance(completion, dict) and completion.get("choices")):
+        raise Fault.read(response.status, completion, {})
+    return completion
+
+
+def _decoded(data: bytes) -> object:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data.decode(errors="replace")[:300]
 
 
 def _drop_refused(body: Json, refusal: str) -> bool:

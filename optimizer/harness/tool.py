@@ -81,13 +81,13 @@ class Tool(Generic[R]):
         return any(map(inspect.iscoroutinefunction, (self.fn, type(self.fn).__call__)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
-        free = [each for name, each in _parameters(self.fn).items() if name not in self.locked]
+        free = [parameter for name, parameter in _parameters(self.fn).items() if name not in self.locked]
         if taken := self.locked.keys() & kwargs.keys():
             raise TypeError(f"{self.name}() has {', '.join(sorted(taken))} locked")
         values = dict(inspect.Signature(free).bind(*args, **kwargs).arguments)
-        for each in free:
-            if each.kind is each.VAR_KEYWORD:
-                values |= values.pop(each.name, {})
+        for parameter in free:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                values |= values.pop(parameter.name, {})
         if self.is_async:
             return arecorded("tool", self.name, values, lambda: self.arun(values))  # type: ignore[return-value]
         return recorded("tool", self.name, values, lambda: self.run(values))
@@ -102,13 +102,18 @@ class Tool(Generic[R]):
         """Call the function, unrecorded."""
         values = {**values, **self.locked}
         parameters = list(_parameters(self.fn).values())
-        spread = any(each.kind is each.VAR_POSITIONAL and each.name in values for each in parameters)
+        spread = any(
+            parameter.kind is parameter.VAR_POSITIONAL and parameter.name in values
+            for parameter in parameters
+        )
         args: list[Any] = []
-        for each in parameters:
-            if each.kind is each.VAR_POSITIONAL:
-                args += values.pop(each.name, ())
-            elif each.kind is each.POSITIONAL_ONLY or (spread and each.kind is each.POSITIONAL_OR_KEYWORD):
-                args.append(values.pop(each.name, each.default))
+        for parameter in parameters:
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                args += values.pop(parameter.name, ())
+            elif parameter.kind is parameter.POSITIONAL_ONLY or (
+                spread and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            ):
+                args.append(values.pop(parameter.name, parameter.default))
         with self._approval():
             return self.fn(*args, **values)
 
@@ -120,7 +125,7 @@ class Tool(Generic[R]):
     def _arguments(self) -> tuple[Collection[str], bool]:
         """The arguments' names, and whether it takes others too."""
         parameters = _parameters(self.fn)
-        return parameters, any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return parameters, any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
     def _approval(self) -> AbstractContextManager[object]:
         return preapproved() if self.approved else nullcontext()
@@ -183,15 +188,15 @@ def toolbox(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any]]:
     if callable(functions):
         raise UsageError("tools= takes a list of functions. Write tools=[fn].")
     tools: dict[str, Tool[Any]] = {}
-    for each in map(tool, functions):
-        if not re.fullmatch(r"[\w-]{1,64}", each.name, re.ASCII):
+    for made in map(tool, functions):
+        if not re.fullmatch(r"[\w-]{1,64}", made.name, re.ASCII):
             raise UsageError(
-                f'A model cannot call a tool named "{each.name}". Name it with up to 64 letters, digits '
+                f'A model cannot call a tool named "{made.name}". Name it with up to 64 letters, digits '
                 'or underscores: tool(fn, name="...").'
             )
-        if each.name in tools:
-            raise UsageError(f'Two tools are named "{each.name}". Rename one: tool(fn, name="...").')
-        tools[each.name] = each
+        if made.name in tools:
+            raise UsageError(f'Two tools are named "{made.name}". Rename one: tool(fn, name="...").')
+        tools[made.name] = made
     return tools
 
 
@@ -207,5 +212,5 @@ def _parameters(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
 
 def _leading(made: Tool[Any], args: tuple[Any, ...]) -> dict[str, Any]:
     """Name the positional arguments of a `functools.partial`."""
-    free = [each for name, each in _parameters(made.fn).items() if name not in made.locked]
+    free = [parameter for name, parameter in _parameters(made.fn).items() if name not in made.locked]
     return dict(inspect.Signature(free).bind_partial(*args).arguments)

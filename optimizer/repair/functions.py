@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from optimizer.harness.answers import Code
-from optimizer.harness.paths import Place
+from optimizer.harness.folders import ConfinedPath
 from optimizer.repair.definitions import (
     BadCode,
     Definition,
@@ -28,7 +28,7 @@ _LINES_FOR_ONE = 2
 class Function:
     """A function as it was when its file was read. Get one from `functions` or `Suite.suspects`."""
 
-    def __init__(self, place: Place, definition: Definition) -> None:
+    def __init__(self, place: ConfinedPath, definition: Definition) -> None:
         self.file = place.name
         self.name = definition.name
         """With its class, as in `Cache.get`."""
@@ -111,5 +111,5 @@ class Line:
 
 def functions(dir: str | Path, file: str) -> list[Function]:
     """The functions and methods of one Python file in `dir`, nested ones too, in the file's order."""
-    place = Place.find(dir, file)
+    place = ConfinedPath.find(dir, file)
     return [Function(place, definition) for definition in definitions(read_source(place.path))]

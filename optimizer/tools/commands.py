@@ -1,7 +1,7 @@
 """Tools that run code which a model may have written. It runs in a sandbox: its folder, and no network."""
 
+from optimizer.harness.folders import open_folder
 from optimizer.harness.interrupts import interrupt
-from optimizer.harness.paths import open_folder
 from optimizer.harness.tool import built_in
 
 

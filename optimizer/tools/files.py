@@ -13,9 +13,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from optimizer.core.files import write_in
-from optimizer.harness.folders import UNCHANGED, file_names, is_read_only
+from optimizer.harness.folders import UNCHANGED, ConfinedPath, file_names, is_read_only
 from optimizer.harness.interrupts import interrupt
-from optimizer.harness.paths import Place
 from optimizer.harness.tool import Functions, ToolError, built_in
 
 _LARGEST_FILE = 20_000_000
@@ -27,7 +26,7 @@ _MOST_MATCHES = 100
 @built_in("read")
 def read(path: str, first_line: int = 1, last_line: int = 0, dir: str = ".") -> str:
     """Read a file."""
-    place = Place.find(dir, path)
+    place = ConfinedPath.find(dir, path)
     interrupt("read", f"Read {place.name}", {"path": place.name, "dir": str(dir)})
     text = _load(place)
     if first_line <= 1 and last_line <= 0:
@@ -91,7 +90,7 @@ def read_function(path: str, name: str, dir: str = ".") -> str:
     """Read one function or method of a Python file."""
     from optimizer.repair.definitions import find
 
-    place = Place.find(dir, path)
+    place = ConfinedPath.find(dir, path)
     interrupt("read", f"Read {name} in {place.name}", {"path": place.name, "dir": str(dir), "name": name})
     return find(_load_python(place), name).code()
 
@@ -117,7 +116,7 @@ def write_function(
 @built_in("look")
 def list_files(path: str = ".", dir: str = ".") -> str:
     """List the files, with those in subfolders."""
-    place = Place.find(dir, path)
+    place = ConfinedPath.find(dir, path)
     interrupt("read", f"List the files in {place.name}", {"path": place.name, "dir": str(dir)})
     names = _names(place, _MOST_LISTED + 1)
     more = ["... and more: list a subfolder."] if len(names) > _MOST_LISTED else []
@@ -127,7 +126,7 @@ def list_files(path: str = ".", dir: str = ".") -> str:
 @built_in("look")
 def search_files(pattern: str, path: str = ".", glob: str = "*", dir: str = ".") -> str:
     """Find the lines that match a regular expression."""
-    place = Place.find(dir, path)
+    place = ConfinedPath.find(dir, path)
     data = {"pattern": pattern, "path": place.name, "dir": str(dir)}
     interrupt("read", f"Search {place.name} for {pattern}", data)
     try:
@@ -139,7 +138,7 @@ def search_files(pattern: str, path: str = ".", glob: str = "*", dir: str = ".")
         if not fnmatch(name, f"*{glob.removeprefix('**/')}"):
             continue
         with suppress(ToolError):
-            lines = enumerate(_load(Place.find(place.root, name)).split("\n"), 1)
+            lines = enumerate(_load(ConfinedPath.find(place.root, name)).split("\n"), 1)
             matches += [
                 f"{name}:{number}: {line.strip()[:200]}" for number, line in lines if wanted.search(line)
             ]
@@ -148,7 +147,7 @@ def search_files(pattern: str, path: str = ".", glob: str = "*", dir: str = ".")
     return "\n".join(matches) or "No line matches."
 
 
-def _names(place: Place, most: int) -> list[str]:
+def _names(place: ConfinedPath, most: int) -> list[str]:
     if os.path.isfile(place.path):
         return [place.name]
     if not os.path.isdir(place.path):
@@ -156,15 +155,15 @@ def _names(place: Place, most: int) -> list[str]:
     return [Path(place.name, name).as_posix() for name in file_names(place.path, most)]
 
 
-def _writable(dir: str, path: str, readonly: Sequence[str] | None) -> Place:
-    place = Place.find(dir, path)
+def _writable(dir: str, path: str, readonly: Sequence[str] | None) -> ConfinedPath:
+    place = ConfinedPath.find(dir, path)
     with _explained(place):
         if is_read_only(place.root, place.name, readonly or ()):
             raise ToolError(f"{place.name} is read-only.")
     return place
 
 
-def _load(place: Place) -> str:
+def _load(place: ConfinedPath) -> str:
     with _explained(place), place.parent() as parent:
         # Without O_NONBLOCK, opening a named pipe would wait for ever.
         descriptor = os.open(place.path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
@@ -184,7 +183,7 @@ def _load(place: Place) -> str:
     raise ToolError(f"{place.name} is not UTF-8 text.")
 
 
-def _load_python(place: Place) -> str:
+def _load_python(place: ConfinedPath) -> str:
     from optimizer.repair.definitions import BadCode, parse
 
     text = _load(place)
@@ -195,13 +194,13 @@ def _load_python(place: Place) -> str:
     return text
 
 
-def _store(place: Place, text: str) -> None:
+def _store(place: ConfinedPath, text: str) -> None:
     with _explained(place), place.parent(create=True) as parent:
         write_in(parent, place.path.name, text.encode(errors="replace"))
 
 
 @contextmanager
-def _explained(place: Place) -> Iterator[None]:
+def _explained(place: ConfinedPath) -> Iterator[None]:
     if place.name == ".":
         raise ToolError("That is the folder itself. Give the name of a file in it.")
     try:

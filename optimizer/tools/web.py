@@ -39,7 +39,7 @@ def fetch(url: str, hosts: Sequence[str] | None = None, timeout: float = 30) -> 
     def permit(url: str) -> None:
         scheme, host, site = _address(url)
         allowed = [hosts] if isinstance(hosts, str) else hosts
-        if allowed is not None and not {host, site} & {each.lower() for each in allowed}:
+        if allowed is not None and not {host, site} & {name.lower() for name in allowed}:
             raise ToolError(
                 f"{host} is not among the hosts that you may reach: {', '.join(allowed) or 'none'}."
             )
@@ -67,7 +67,7 @@ def wikipedia(
     found = ask(list="search", srsearch=query, srlimit=4, srprop="").get("search")
     if not found:
         return f'No article matches "{query}". Try fewer words.'
-    title, *others = (each["title"] for each in found)
+    title, *others = (article["title"] for article in found)
     pages = ask(prop="extracts", titles=title, exintro=1, explaintext=1, redirects=1).get("pages")
     page: dict[str, Any] = next(iter(pages.values() if isinstance(pages, dict) else pages or ()), {})
     text = re.sub(r"\s+", " ", page.get("extract") or "This article has no introduction.").strip()

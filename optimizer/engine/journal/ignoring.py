@@ -6,6 +6,8 @@ import subprocess
 from fnmatch import fnmatch
 from pathlib import Path
 
+from optimizer.core.files import write_file
+
 NAME = ".optimize"
 _FILES = ("mlflow.db*", "mlflow-artifacts", "jobs.db*", "service-id", ".mlflow.db.lock", ".prompts.lock")
 _FOLDERS = ("runs", "jobs", "servers")
@@ -40,8 +42,6 @@ def _is_ours_alone(home: Path) -> bool:
 
 
 def _add(file: Path, patterns: list[str]) -> None:
-    present = set(file.read_bytes().splitlines()) if file.exists() else set()
-    if missing := [line for line in (_HEADING, *map(os.fsencode, patterns)) if line not in present]:
-        file.parent.mkdir(exist_ok=True)
-        with file.open("ab") as lines:
-            lines.write(b"\n".join([b"", *missing, b""]))
+    text = file.read_bytes() if file.exists() else b""
+    if missing := [line for line in (_HEADING, *map(os.fsencode, patterns)) if line not in text.splitlines()]:
+        write_file(file, b"\n".join([text, *missing, b""]))

@@ -23,16 +23,16 @@ def plain(value: Any, _around: tuple[int, ...] = ()) -> Any:
         return "..."
     around = (*_around, id(value))
     if isinstance(value, Mapping):
-        return {_key(plain(key, around)): plain(each, around) for key, each in value.items()}
+        return {_key(plain(key, around)): plain(item, around) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each, around) for each in value]
+        return [plain(item, around) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted((plain(each, around) for each in value), key=json.dumps)
+        return sorted((plain(item, around) for item in value), key=json.dumps)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if not isinstance(value, type):
         if dataclasses.is_dataclass(value):
-            names = [each.name for each in dataclasses.fields(value)]
+            names = [field.name for field in dataclasses.fields(value)]
             return {name: plain(getattr(value, name, None), around) for name in names}
         if any(base.__module__ in ("pydantic.main", "pydantic.v1.main") for base in type(value).__mro__):
             return plain(dict(value), around)

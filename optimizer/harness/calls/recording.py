@@ -45,7 +45,7 @@ def step(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     _check_callable("step", [fn])
     whole = functools.partial(fn, *args, **kwargs)  # It takes in the arguments of a partial inside it.
     name = getattr(whole.func, "__name__", type(whole.func).__name__)
-    input = {str(position): each for position, each in enumerate(whole.args)} | whole.keywords
+    input = {str(position): argument for position, argument in enumerate(whole.args)} | whole.keywords
     run: Any = arecorded if inspect.iscoroutinefunction(fn) else recorded
     return cast(T, run("step", name, input, whole))
 
@@ -99,7 +99,7 @@ async def aparallel(*fns: Callable[[], Awaitable[T]]) -> list[T]:
             errors[index] = error
 
     async def together() -> list[T]:
-        results = await asyncio.gather(*(branch(*each) for each in enumerate(_branch_frames(len(fns)))))
+        results = await asyncio.gather(*(branch(*pair) for pair in enumerate(_branch_frames(len(fns)))))
         _raise_first(errors)
         return results
 
@@ -123,8 +123,8 @@ def _branch(frame: Frame) -> Iterator[None]:
 
 def _raise_first(errors: Sequence[BaseException | None]) -> None:
     """A pause comes before a sibling's failure, which is met again when the run resumes."""
-    if raised := [each for each in errors if each is not None]:
-        raise min(raised, key=lambda each: isinstance(each, Exception))
+    if raised := [error for error in errors if error is not None]:
+        raise min(raised, key=lambda error: isinstance(error, Exception))
 
 
 def _check_callable(caller: str, fns: Sequence[object]) -> None:
@@ -188,4 +188,4 @@ def collect() -> Iterator[Collected]:
         with recording(collected):
             yield collected
     finally:
-        collected.steps.sort(key=lambda each: each.started)
+        collected.steps.sort(key=lambda step: step.started)

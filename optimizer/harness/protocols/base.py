@@ -46,7 +46,7 @@ class Chat:
             body["response_format"] = response_format(ask.returns)
         return body
 
-    def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
+    def as_sent(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
         """The body as sent, with its grammar and whatever depends on the present state of the world."""
         if ask.code is None or self._tools:
             return body

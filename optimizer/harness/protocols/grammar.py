@@ -43,7 +43,7 @@ def either(expressions: Iterable[str]) -> str:
 
 def one_of(values: Iterable[Any]) -> str:
     """An expression that matches the JSON of any of `values`."""
-    return either(literal(json.dumps(each, ensure_ascii=False)) for each in values)
+    return either(literal(json.dumps(value, ensure_ascii=False)) for value in values)
 
 
 def fields(parts: list[tuple[str, bool]]) -> str:
@@ -92,7 +92,7 @@ class Grammar:
     def argument(self, schema: Schema, root: Schema) -> str:
         """An expression for a value that follows `name=` in a call."""
         if options := _options(schema):
-            return either(self.argument(each, root) for each in options)
+            return either(self.argument(option, root) for option in options)
         value = self.value(schema, root)
         return "argument" if value == "string" else value
 
@@ -108,7 +108,7 @@ class Grammar:
         if "const" in schema or "enum" in schema:
             return one_of(schema.get("enum") or [schema["const"]])
         if options := _options(schema):
-            return either(self.value(each, root) for each in options)
+            return either(self.value(option, root) for option in options)
         if schema.get("type") == "array":
             return self.rule(self._array(schema, root))
         if schema.get("type") == "object":
@@ -117,7 +117,7 @@ class Grammar:
 
     def _array(self, schema: Schema, root: Schema) -> str:
         if "prefixItems" in schema:
-            return f'"[" {fields([(self.value(each, root), True) for each in schema["prefixItems"]])} "]"'
+            return f'"[" {fields([(self.value(item, root), True) for item in schema["prefixItems"]])} "]"'
         item = self.value(schema.get("items", {}), root)
         items = f'{item} (", " {item})*'
         return f'"[" {items} "]"' if schema.get("minItems") else f'"[" ({items})? "]"'
@@ -125,8 +125,8 @@ class Grammar:
     def _object(self, schema: Schema, root: Schema) -> str:
         if "properties" in schema:
             parts = [
-                (f'{one_of([name])} ": " {self.value(each, root)}', name in schema.get("required", ()))
-                for name, each in schema["properties"].items()
+                (f'{one_of([name])} ": " {self.value(part, root)}', name in schema.get("required", ()))
+                for name, part in schema["properties"].items()
             ]
             return f'"{{" {fields(parts)} "}}"'
         pair = f'string ": " {self.value(schema.get("additionalProperties", {}), root)}'
@@ -145,7 +145,7 @@ def type_name(schema: Schema, root: Schema, within: tuple[str, ...] = ()) -> str
 
     if "const" in schema or "enum" in schema:
         return "|".join(
-            json.dumps(each, ensure_ascii=False) for each in schema.get("enum") or [schema["const"]]
+            json.dumps(value, ensure_ascii=False) for value in schema.get("enum") or [schema["const"]]
         )
     if options := _options(schema):
         return "|".join(map(name, options))
@@ -153,9 +153,9 @@ def type_name(schema: Schema, root: Schema, within: tuple[str, ...] = ()) -> str
         return f"[{', '.join(map(name, schema.get('prefixItems') or [schema.get('items')]))}]"
     if "properties" in schema:
         parts = (
-            f'"{key}": {name(each)}'
-            + (f" ({each['description']})" if "description" in _as_object(each) else "")
-            for key, each in schema["properties"].items()
+            f'"{key}": {name(part)}'
+            + (f" ({part['description']})" if "description" in _as_object(part) else "")
+            for key, part in schema["properties"].items()
         )
         return f"{{{', '.join(parts)}}}"
     if schema.get("type") == "object":
@@ -178,5 +178,5 @@ def _as_object(schema: Any) -> Schema:
 
 def _options(schema: Schema) -> list[Schema]:
     if isinstance(schema.get("type"), list):
-        return [{**schema, "type": each} for each in schema["type"]]
+        return [{**schema, "type": kind} for kind in schema["type"]]
     return [_as_object(option) for option in schema.get("anyOf") or schema.get("oneOf") or ()]

@@ -80,13 +80,13 @@ def written_calls(text: str, names: Collection[str]) -> tuple[str, list[RawCall]
     if found:
         return _TAGGED.sub("", _FUNCTION.sub("", text)).strip(), found
     for match in _TAGGED.finditer(text):
-        body = next(each for each in match.groups() if each is not None)
+        body = next(group for group in match.groups() if group is not None)
         found += _calls_in(next(json_values(body), None)) or _python_calls(body) or [("", body)]
     if found:
         return _TAGGED.sub("", text).strip(), found
     # With no tag to say that it is a call, it must end the reply and name a tool: an answer may quote one.
     body = text.strip()
-    starts = [each.start() for each in re.finditer(r"^(?:```|[\[{])|(?<=: )\{", body, re.MULTILINE)]
+    starts = [start.start() for start in re.finditer(r"^(?:```|[\[{])|(?<=: )\{", body, re.MULTILINE)]
     for start in dict.fromkeys([0, *starts[:20]]):
         fenced = _FENCED.fullmatch(body, start)
         tail = fenced[1] if fenced else body[start:]
@@ -108,14 +108,14 @@ def calls_in_thought(message: Message, names: Collection[str]) -> list[RawCall]:
 
 def _calls_in(data: Any) -> list[RawCall]:
     if isinstance(data, list):
-        return [call for each in data for call in _calls_in(each)]
+        return [call for item in data for call in _calls_in(item)]
     if not isinstance(data, dict):
         return []
     for wrapper in ("tool_calls", "tool_call", "function"):
         if isinstance(data.get(wrapper), dict | list):
             return _calls_in(data[wrapper])
     name = data.get("name") or data.get("tool")
-    key = next((each for each in ("arguments", "parameters", "args", "input") if each in data), None)
+    key = next((word for word in ("arguments", "parameters", "args", "input") if word in data), None)
     return [(name, data[key])] if isinstance(name, str) and key else []
 
 
@@ -127,7 +127,7 @@ def _python_calls(text: str) -> list[RawCall]:
         for node in tree.elts if isinstance(tree, ast.List) else [tree]:
             if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)) or node.args:
                 return []
-            arguments = {each.arg: ast.literal_eval(each.value) for each in node.keywords}
+            arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
             found.append((node.func.id, json.dumps(arguments)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return []

@@ -53,7 +53,7 @@ class SmallProtocol(Chat):
         # The guide comes first: it is the same for every candidate, so it stays in the engine's cache.
         return {"messages": self._messages([self._guide(ask), ask.system], ask)}
 
-    def ground(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
+    def as_sent(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
         if self._listing is None:
             self._listing = self._folders.listing()
         messages = list(body["messages"])
