@@ -15,7 +15,7 @@ from urllib.request import Request, urlopen
 from optimizer.core.chunks import Json
 from optimizer.core.errors import OptimizerError, Outage, UsageError
 from optimizer.core.faults import BadRequest, Fault
-from optimizer.core.profile import Profile
+from optimizer.core.profile import Profile, is_small, parameters_in
 from optimizer.harness.endpoint import events
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class OpenAICompatible:
         context = os.environ.get("OPTIMIZE_CONTEXT") or str(_USUAL_CONTEXT)
         if not context.isdecimal():
             raise UsageError(f"OPTIMIZE_CONTEXT must be a number of tokens, not {context!r}.")
-        return Profile(name, small=False, context_tokens=int(context))
+        return Profile(name, small=is_small(parameters_in(name)), context_tokens=int(context))
 
     def complete(self, model: str, body: Json) -> Json:
         return self._retrying(model, body, _completion)

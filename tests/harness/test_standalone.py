@@ -11,6 +11,7 @@ import pytest
 from optimizer import Conversation, OptimizerError, UsageError, llm
 from optimizer.harness import standalone
 from optimizer.testing import call
+from optimizer.tools import read
 from tests.paths import ROOT
 
 PROGRAM = '''
@@ -131,3 +132,11 @@ def test_a_missing_name_or_key_is_explained(answering, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     with pytest.raises(UsageError, match="Set OPENAI_API_KEY"):
         standalone.OpenAICompatible()
+
+
+@pytest.mark.parametrize(("name", "is_native"), [("qwen3:4b", False), ("llama-70b", True)])
+def test_a_name_that_states_a_small_size_gets_the_small_protocol(answering, monkeypatch, name, is_native):
+    monkeypatch.setenv("OPTIMIZE_MODEL", name)
+    requests = answering()
+    llm("Hello", tools=[read])
+    assert ("tools" in requests[0]) == is_native

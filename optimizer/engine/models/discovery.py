@@ -11,20 +11,18 @@ from urllib.parse import quote, urlsplit
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import UsageError
-from optimizer.core.profile import Profile
+from optimizer.core.profile import Profile, is_small, parameters_in
 from optimizer.engine.models import prices
 from optimizer.engine.models.embedded import weights
 from optimizer.engine.models.embedded.engine import context_tokens, slots
 from optimizer.engine.models.faults import MISSHAPEN, Fault
-from optimizer.engine.models.names import PROVIDERS, Provider, parameters_in
+from optimizer.engine.models.names import PROVIDERS, Provider
 from optimizer.engine.models.retries import FIRST_CONTACT_SECONDS, explain
 
 if TYPE_CHECKING:
     from optimizer.engine.models.endpoint import Endpoint
     from optimizer.engine.models.model import Model
 
-_SMALL_BELOW = 6.5e9
-"""Parameters. The models that are sold as 7B have a few more than this."""
 SELF_HOSTED = ("llama.cpp", "vllm", "ollama", "lmstudio")
 _ROOMY_CONTEXT = 8192
 _ASKING_SECONDS = 8.0
@@ -56,7 +54,7 @@ class Survey:
 def guess(name: str, provider: Provider | None) -> Profile:
     """From the name and the price list, before the server has been asked."""
     if provider is None:
-        small = (weights.parameters(name) or 0) < _SMALL_BELOW
+        small = is_small(weights.parameters(name) or 0)
         return Profile(
             name, small, context_tokens(), grammar=True, free=True, batch=slots(), server="llama.cpp"
         )
@@ -66,7 +64,7 @@ def guess(name: str, provider: Provider | None) -> Profile:
     context = (listed and listed.context_window) or PROVIDERS[server].context_tokens
     return Profile(
         name,
-        small=_is_small(parameters_in(model)),
+        small=is_small(parameters_in(model)),
         context_tokens=context_tokens(context),
         schemas=server != "anthropic",  # Its chat completions take a response_format and ignore it.
         reasoning=bool(_THINKS.search(model.lower())),
@@ -165,7 +163,7 @@ async def _corrected(guessed: Profile, endpoint: "Endpoint", listing: list[Json]
             await _ask_llama_cpp(facts, endpoint, entry or listing[0])  # Any name gets its one model.
         elif "vllm" in owners:
             facts["server"] = "vllm"
-            facts["small"] = _is_small(parameters_in(f"{model} {entry.get('root')}"))
+            facts["small"] = is_small(parameters_in(f"{model} {entry.get('root')}"))
         elif guessed.server == "lmstudio" or "organization_owner" in owners:
             await _ask_lm_studio(facts, endpoint, model)
         elif guessed.server == "ollama" or "library" in owners or _is_tagged(entry, guessed):
@@ -178,10 +176,6 @@ def _preset_at(provider: Provider) -> str:
     place = urlsplit(provider.base_url.replace("//localhost", "//127.0.0.1")).netloc
     presets = (prefix for prefix, preset in PROVIDERS.items() if urlsplit(preset.url).netloc == place)
     return next(presets, provider.prefix)
-
-
-def _is_small(parameters: float | None) -> bool:
-    return parameters is not None and parameters < _SMALL_BELOW
 
 
 def _is_tagged(entry: Json, guessed: Profile) -> bool:
@@ -209,7 +203,7 @@ def _listed(entry: Json) -> dict[str, Any]:
 async def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Json) -> None:
     facts.update(server="llama.cpp", grammar=True)
     parameters = (entry.get("meta") or {}).get("n_params")
-    facts["small"] = _is_small(parameters or parameters_in(entry["id"]))
+    facts["small"] = is_small(parameters or parameters_in(entry["id"]))
     properties = await endpoint.fetch(f"{endpoint.root}/props", seconds=_ASKING_SECONDS)
     if context := properties["default_generation_settings"]["n_ctx"]:
         facts["context_tokens"] = int(context)
@@ -230,7 +224,7 @@ async def _ask_ollama(facts: dict[str, Any], endpoint: "Endpoint", model: str) -
     shown = await endpoint.fetch(f"{endpoint.root}/api/show", {"model": model}, seconds=_ASKING_SECONDS)
     size = shown["details"]["parameter_size"]
     facts["server"] = "ollama"
-    facts["small"] = _is_small(parameters_in(size))
+    facts["small"] = is_small(parameters_in(size))
     if able := shown.get("capabilities"):
         facts.update(tool_calls="tools" in able, images="vision" in able, reasoning="thinking" in able)
     if shown.get("remote_host"):  # A cloud model has its whole context.

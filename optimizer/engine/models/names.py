@@ -160,12 +160,3 @@ def provider(name: str) -> Provider:
             f"of: {', '.join(sorted(PROVIDERS))}."
         )
     return PROVIDERS[name.partition("/")[0]]
-
-
-def parameters_in(name: str) -> float | None:
-    """The size that a name states: "qwen3:4b", "SmolLM2-135M", "8x7B". The "A3B" of a mixture is not it."""
-    stated = re.findall(r"(?<![a-z\d.])e?(?:(\d+)x)?(\d+(?:\.\d+)?)([bmt])(?![a-z\d])", name.lower())
-    units = {"m": 1e6, "b": 1e9, "t": 1e12}
-    sizes = [int(experts or 1) * float(number) * units[unit] for experts, number, unit in stated]
-    # A few million is the length of a context, as in "glm-4-1m".
-    return max((size for size in sizes if size > 20e6), default=None)

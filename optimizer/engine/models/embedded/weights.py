@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.models.names import parameters_in
+from optimizer.core.profile import parameters_in
 
 DEFAULT_GGUF = "ggml-org/SmolLM3-3B-GGUF"
 DEFAULT_SOURCE = "HuggingFaceTB/SmolLM3-3B"
