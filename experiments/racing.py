@@ -6,12 +6,14 @@ import tempfile
 from contextlib import suppress
 from functools import partial
 from statistics import fmean, median
+from unittest.mock import patch
 
 from experiments.results import Ledger, Row, mean_interval, publish, table
 from optimizer.core.errors import Stopped
 from optimizer.engine.journal.events import Event, Proposed, Validated
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
+from optimizer.engine.search.strategies import race
 from tests.simulation import PROMPT, Simulated, new_journal, noisy, simulate, tasks
 
 TASKS = tasks(100, 100, 100)
@@ -38,8 +40,9 @@ def one_run(racing: bool, seed: int) -> Row:
 
     with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), [PROMPT], Options()) as journal:
         journal.listeners.append(watch)
-        with suppress(Stopped):
-            simulate(world, TASKS, racing=racing, journal=journal, max_rollouts=CAP, seed=seed)
+        # A first heat of all the tasks is full validation.
+        with suppress(Stopped), patch.object(race, "FIRST_HEAT", race.FIRST_HEAT if racing else len(TASKS)):
+            simulate(world, TASKS, journal=journal, max_rollouts=CAP, seed=seed)
     return {str(score): reached.get(score, CAP) for score in SCORES}
 
 

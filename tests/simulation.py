@@ -120,7 +120,6 @@ def simulate(
     tasks: Sequence[Task],
     targets: Sequence[Target] = (PROMPT,),
     *,
-    racing: bool = True,
     our_metrics: bool = False,
     journal: Journal | None = None,
     **options: Any,
@@ -129,9 +128,7 @@ def simulate(
     chosen = Options(**options)
     if journal is None:
         with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), targets, chosen) as fresh:
-            return simulate(
-                world, tasks, targets, racing=racing, our_metrics=our_metrics, journal=fresh, **options
-            )
+            return simulate(world, tasks, targets, our_metrics=our_metrics, journal=fresh, **options)
     splits = rounds.recorded_splits(journal)
     if splits is None:
         aim = Aim.of(chosen)
@@ -142,7 +139,7 @@ def simulate(
     cap = chosen.max_rollouts or splits.budget
     splits = rounds.next_round(journal, splits, cap)
     reflector = Profile("simulated", False, 32_000)
-    problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, racing, our_metrics)
+    problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, our_metrics)
     budget = Budget(cap, splits.reserved, workers=chosen.workers or 1)
     return optimize(problem, world, journal, budget, threading.Event())
 

@@ -13,7 +13,7 @@ from optimizer.sandbox.forking import host
 from optimizer.sandbox.pytest.testrun import summarize
 from optimizer_metrics import grading
 from optimizer_metrics.metric import Metric, clipped
-from optimizer_metrics.suites import Suite
+from optimizer_metrics.suites import CountedTests
 
 _TESTS = "test_* *_test.* *.test.* *.spec.* *_spec.* *Test.* test.* __tests__ spec"
 _BUILD = "Makefile package.json Cargo.toml go.mod pom.xml build.gradle* CMakeLists.txt"
@@ -57,13 +57,13 @@ def command(
             ran = run_command(line, folder, timeout=timeout, loopback=True)
             return ran, [each for report in _reports(folder, junit) for each in _cases(report)]
 
-    def untouched(task: Task) -> Suite:
+    def untouched(task: Task) -> CountedTests:
         """So that tests which vanish, as when the run stops early, count as failures."""
         tree = grading.read(task.files) | grading.read(task.hidden)
         key = f"command:{line!r}:{junit}:{grading.digest(tree)}"
         if (cases := host.current().recall(key)) is None:
             host.current().remember(key, cases := run(tree)[1])
-        return Suite([TestResult(*case) for case in cases])
+        return CountedTests([TestResult(*case) for case in cases])
 
     def metric(task: Task, rollout: Rollout) -> Score:
         ran, cases = run(grading.merged(task, rollout.dir, protected))

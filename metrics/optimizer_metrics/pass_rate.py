@@ -7,7 +7,7 @@ from optimizer.sandbox import TestResult, TestRun, run_pytest
 from optimizer.sandbox.pytest.testrun import summarize
 from optimizer_metrics import grading, suites, untouched
 from optimizer_metrics.metric import Configurable, notify
-from optimizer_metrics.suites import Suite, function_of
+from optimizer_metrics.suites import CountedTests, function_of
 
 
 @Configurable
@@ -30,7 +30,7 @@ def pass_rate(
     with grading.laid_out(tree) as folder:
         run = run_pytest(folder, timeout=timeout, only=files)
 
-    suite = Suite(_with_marks_settled(before, run))
+    suite = CountedTests(_with_marks_settled(before, run))
     suite.notify(task, mend='pass_rate(mode="resolved")' if mode == "share" else "")
     for notice in before.notices:
         notify(notice)

@@ -30,7 +30,7 @@ def excuse(test: TestResult) -> str:
     return "the untouched task skips them or expects them to fail" if test.outcome in EXCUSED else ""
 
 
-class Suite:
+class CountedTests:
     def __init__(self, untouched: Sequence[TestResult]) -> None:
         self.counted = [test for test in untouched if not excuse(test)]
         self.left_out = [test for test in untouched if excuse(test)]

@@ -89,14 +89,12 @@ class Evaluator:
         budget: Budget,
         seed: int,
         stop: threading.Event,
-        *,
-        first_occurrence: int = 0,
     ) -> None:
         self.world = world
         self.journal = journal
         self.budget = budget
         self.seed = seed
-        self.first_occurrence = first_occurrence
+        self.first_occurrence = 0
         """Added to each case's occurrence in the journal. Raising it sets all earlier scores aside."""
         self._stop = stop
         self.tasks = {task.id: task for task in tasks}

@@ -3,16 +3,26 @@
 import threading
 from contextlib import closing
 
-from optimizer.engine.journal.events import Concluded, Decided, Proposed, Result, RolledOut
+from optimizer.core.errors import BudgetSpent, Stopped
+from optimizer.engine.journal.events import Concluded, Decided, Noted, Proposed, Result, RolledOut
 from optimizer.engine.journal.store import Journal
+from optimizer.engine.options import Options
 from optimizer.engine.scoring import agreement
-from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring import baseline as baseline_checks
+from optimizer.engine.scoring.budget import MARGIN, Budget
+from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Evaluator, World
-from optimizer.engine.search.driver import check_optimizer, find_challenger
 from optimizer.engine.search.epochs import Diverged, EpochEvaluator, current_epoch, next_epoch
+from optimizer.engine.search.leads import Costs
 from optimizer.engine.search.problem import Problem
+from optimizer.engine.search.search import Search
+from optimizer.engine.search.strategies.choices import LAZY, check_optimizer, find_optimizer
+from optimizer.engine.search.strategies.race import Race
+from optimizer.engine.search.strategies.saving import SavingRace
+from optimizer.engine.search.training import BATCH, Training
 from optimizer.engine.verdict import rounds
 from optimizer.engine.verdict.final import FinalTest
+from optimizer.engine.verdict.splits import Splits
 
 __all__ = ["Problem", "check_optimizer", "optimize"]
 
@@ -22,7 +32,7 @@ def optimize(
 ) -> Result:
     epoch = current_epoch(journal, problem.our_metrics)
     while True:
-        evaluator = EpochEvaluator(epoch, world, journal, problem.tasks, budget, problem.options.seed, stop)
+        evaluator = EpochEvaluator(epoch, problem, world, journal, budget, stop)
         try:
             with closing(evaluator):
                 return _search_and_test(problem, evaluator)
@@ -59,8 +69,63 @@ def _choose(problem: Problem, evaluator: EpochEvaluator) -> tuple[int, str | Non
         return unsettled.challenger.candidate, unsettled.stop_reason
     if splits.agreement:
         agreement.prepare_search(evaluator, splits.train, splits.val)
-    challenger, stop_reason = find_challenger(problem, evaluator)
-    return challenger.id, stop_reason
+    baseline = evaluator.candidates[0]
+    origin = _origin(evaluator, problem.options)
+    inherited = evaluator.candidates[max(evaluator.epoch.best, origin.id)]
+    # A best without scores earned its place under other metrics, and must race for it again.
+    race = _race(problem, evaluator, origin, inherited if inherited.scores else origin)
+    race.leader = inherited
+    try:
+        if race.best is baseline or not baseline.scores:
+            race.introduce(baseline)
+        _check_baseline(problem, evaluator)
+        if race.best is not baseline:
+            race.introduce(race.best)
+        race.enter(inherited)
+        race.leader = None
+        search = Search(problem, race)
+        find_optimizer(problem.options.optimizer)(search)
+        stop_reason = search.stop_reason or "no_new_proposals"
+    except BudgetSpent as spent:
+        if spent.cap != "rollout" and len(evaluator.candidates) == 1:
+            raise Stopped(_too_small(spent.cap, evaluator.budget, problem.splits)) from spent
+        stop_reason = "budget"
+    evaluator.check_replayed()
+    return (race.leader or race.best).id, stop_reason
+
+
+def _origin(evaluator: Evaluator, options: Options) -> Candidate:
+    """What the search starts from: the baseline, or its values on the model that the run moves to."""
+    baseline, *others = evaluator.candidates
+    if not options.move_to:
+        return baseline
+    return others[0] if others else evaluator.add(baseline.values, [baseline], "moved")
+
+
+def _race(problem: Problem, evaluator: EpochEvaluator, origin: Candidate, best: Candidate) -> Race:
+    options = problem.options
+    training = Training(evaluator, problem.splits)
+    minimized = measure(options)
+    costs = Costs(evaluator, minimized) if minimized else None
+    if costs and options.minimize:
+        return SavingRace(training, origin, best, costs, options.margin)
+    return Race(training, origin, best, costs, lazy=options.optimizer in LAZY)
+
+
+def _check_baseline(problem: Problem, evaluator: Evaluator) -> None:
+    baseline = evaluator.candidates[0]
+    records = evaluator.records(baseline, list(baseline.scores)[:BATCH])
+    baseline_checks.check(records)
+    for message in baseline_checks.warnings(problem.targets, records):
+        evaluator.journal.append(Noted(message))
+
+
+def _too_small(cap: str, budget: Budget, splits: Splits) -> str:
+    cost, seconds = budget.estimate(splits.least)
+    needed = MARGIN * (cost if cap == "cost" else seconds)
+    amount = f"${needed:.2g}" if cap == "cost" else f"{needed + 1:.0f} s"
+    estimate = f" The baseline, one proposal and the test need about {amount}." if needed else ""
+    return f"The {cap} budget ended before the first proposal.{estimate} Resume with a larger --max-{cap}."
 
 
 def _spent_before_test(evaluator: Evaluator, number: int) -> int:

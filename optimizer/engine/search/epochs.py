@@ -5,17 +5,18 @@ the search has another revision, or strays from its record, a new epoch opens. T
 recorded as facts, and has nothing to replay.
 """
 
-import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from threading import Event
 from typing import Any
 
-from optimizer.core.values import Task, Values
+from optimizer.core.values import Values
 from optimizer.engine.journal.events import Decided, Noted, Proposed, Reflected, RolledOut, Validated
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator, Phase, World
+from optimizer.engine.search.problem import Problem
 
 SEARCH_REVISION = 3
 """Raise it when the search would choose otherwise. Forgetting to is safe: the replay then diverges."""
@@ -96,18 +97,10 @@ class EpochEvaluator(Evaluator):
     """Starts with what the epoch inherits, and pays for nothing new until the rest has been replayed."""
 
     def __init__(
-        self,
-        epoch: Epoch,
-        world: World,
-        journal: Journal,
-        tasks: Sequence[Task],
-        budget: Budget,
-        seed: int,
-        stop: threading.Event,
-        **settings: Any,
+        self, epoch: Epoch, problem: Problem, world: World, journal: Journal, budget: Budget, stop: Event
     ) -> None:
-        first = epoch.first_occurrence
-        super().__init__(world, journal, tasks, budget, seed, stop, first_occurrence=first, **settings)
+        super().__init__(world, journal, problem.tasks, budget, problem.options.seed, stop)
+        self.first_occurrence = epoch.first_occurrence
         self.epoch = epoch
         self._unreplayed: set[tuple[int, Case]] = set()
         for event in journal.all(Proposed):

@@ -1,11 +1,12 @@
-"""How far one candidate is ahead of another, on cases that both have met."""
+"""How far one candidate is ahead of another, in score or in cost, on cases that both have met."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from optimizer.engine.scoring.evaluator import Candidate, Case
+from optimizer.engine.scoring.costs import Measure, cost_of
+from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 
 EQUAL = 1e-9
 
@@ -36,3 +37,25 @@ def beats(candidate: Candidate, other: Candidate, cases: Sequence[Case]) -> bool
     ahead = lead(candidate, other, cases).mean
     tied = abs(ahead) <= EQUAL
     return candidate.length < other.length if tied else ahead > 0
+
+
+class Costs:
+    """What each candidate's rollouts cost, in a run that seeks a saving."""
+
+    def __init__(self, evaluator: Evaluator, measure: Measure) -> None:
+        self._evaluator = evaluator
+        self.measure = measure
+        self._known: dict[tuple[Candidate, Case], float] = {}
+
+    def mean(self, candidate: Candidate) -> float:
+        return fmean(self.of(candidate, case) for case in candidate.scores)
+
+    def saving(self, candidate: Candidate, other: Candidate) -> Lead:
+        """How much less than the other it costs, on the cases that both have met."""
+        return Lead.of([self.of(other, case) - self.of(candidate, case) for case in shared(candidate, other)])
+
+    def of(self, candidate: Candidate, case: Case) -> float:
+        if (candidate, case) not in self._known:
+            (record,) = self._evaluator.records(candidate, [case])
+            self._known[candidate, case] = cost_of(record, self.measure)
+        return self._known[candidate, case]

@@ -17,7 +17,5 @@ class Problem:
     splits: Splits
     options: Options
     reflector: Profile
-    racing: bool = True
-    """Off only to measure what racing saves."""
     our_metrics: bool = False
     """Whether the scores come from `optimizer_metrics` or the judge, which a release may correct."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optimizer.core.values import Target
-from optimizer.engine.search.costs import Costs
+from optimizer.engine.search.leads import Costs
 from optimizer.engine.search.proposers.writer import Writer
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt

@@ -10,8 +10,7 @@ from statistics import fmean
 
 from optimizer.engine.journal.events import Validated
 from optimizer.engine.scoring.evaluator import Candidate, Case
-from optimizer.engine.search.costs import Costs
-from optimizer.engine.search.leads import EQUAL, Lead, beats, lead, shared
+from optimizer.engine.search.leads import EQUAL, Costs, Lead, beats, lead, shared
 from optimizer.engine.search.training import Training
 from optimizer.engine.verdict.splits import FIRST_HEAT
 
@@ -28,20 +27,12 @@ STEPS_TO_VALIDATION = 3
 
 class Race:
     def __init__(
-        self,
-        training: Training,
-        origin: Candidate,
-        best: Candidate,
-        costs: Costs | None,
-        *,
-        racing: bool,
-        lazy: bool,
+        self, training: Training, origin: Candidate, best: Candidate, costs: Costs | None, *, lazy: bool
     ) -> None:
         """Unless it is `lazy`, no candidate is the best before it has been validated."""
         self.evaluator = training.evaluator
         self.training = training
         self.costs = costs
-        self.racing = racing
         self.lazy = lazy and training.trusted
         splits = training.splits
         self.cases = [Case(task, at) for at in range(splits.search_repeats) for task in splits.val]
@@ -57,13 +48,9 @@ class Race:
         self._repeated: set[Candidate] = set()
         self._announced = count()
 
-    @property
-    def heat(self) -> list[Case]:
-        return next(self.heats())
-
     def heats(self) -> Iterator[list[Case]]:
         size = FIRST_HEAT
-        while self.racing and size < len(self.cases):
+        while size < len(self.cases):
             yield self.cases[:size]
             size = FIRST_HEAT * math.ceil(GROWTH * size / FIRST_HEAT)
         yield self.cases
@@ -73,7 +60,7 @@ class Race:
         if self.lazy:
             self.training.run([candidate], self.training.first_batch)
         else:
-            self.evaluator.run([candidate], self.heat, "val")
+            self.evaluator.run([candidate], next(self.heats()), "val")
         self._announce(candidate, best=candidate is self.best)
 
     def minimizing(self) -> bool:

@@ -1,8 +1,7 @@
 """The race under --minimize: the best is the cheapest candidate that is no worse than the baseline."""
 
 from optimizer.engine.scoring.evaluator import Candidate
-from optimizer.engine.search.costs import Costs
-from optimizer.engine.search.leads import EQUAL, lead, shared
+from optimizer.engine.search.leads import EQUAL, Costs, lead, shared
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.training import Training
 
@@ -20,16 +19,9 @@ class SavingRace(Race):
     costs: Costs
 
     def __init__(
-        self,
-        training: Training,
-        origin: Candidate,
-        best: Candidate,
-        costs: Costs,
-        margin: float,
-        *,
-        racing: bool,
+        self, training: Training, origin: Candidate, best: Candidate, costs: Costs, margin: float
     ) -> None:
-        super().__init__(training, origin, best, costs, racing=racing, lazy=False)
+        super().__init__(training, origin, best, costs, lazy=False)
         self.margin = margin
         self._no_worse = {self.baseline: True}
 

@@ -11,12 +11,7 @@ from optimizer.engine.search.proposers.reflection.evidence import (
     numbered,
     one_line,
 )
-from optimizer.engine.search.proposers.reflection.prompts import (
-    ReflectionInput,
-    ReflectionPrompt,
-    paragraphs,
-    tool_list,
-)
+from optimizer.engine.search.proposers.reflection.prompts import ReflectionInput, ReflectionPrompt, paragraphs
 
 LONG = 1200
 """Characters from which a text is edited instead of rewritten."""
@@ -38,7 +33,7 @@ def free_text(given: ReflectionInput, room: int, sees_images: bool = False) -> R
         ),
         f"<current_value>\n{given.current}\n</current_value>",
         ("The program's other settings, for context:\n", clip(others, room // 10)),
-        ("The agent's tools:\n", clip(tool_list(given, 300), room // 10)),
+        ("The agent's tools:\n", clip(given.tool_list(300), room // 10)),
     )
     setbacks = "\n".join(f"- {setback}" for setback in given.setbacks)
     tail = paragraphs(

@@ -4,13 +4,15 @@ A refusal is one sentence addressed to the reflector, which is shown it and trie
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from optimizer.core.values import Target, Task
-from optimizer.engine.program.targets import placeholders
+from optimizer.engine.program.targets import jinja, passages, placeholders
 from optimizer.engine.search.proposers.labels import by_label
-from optimizer.engine.search.proposers.reflection import fixed, language
+from optimizer.engine.search.proposers.reflection import language
+from optimizer.engine.search.proposers.reflection.evidence import one_line
 from optimizer.engine.search.proposers.reflection.leaks import leak, words
 
 FEWEST_LISTED = 4
@@ -42,49 +44,102 @@ def check_text(
         text = before + text.strip() + after
     else:
         text = text.strip()
-    text, fields = placeholders.protect(target, fixed.restored(target, current, text))
+    text, fields = placeholders.protect(target, _restored(target, current, text))
     for passage in target.keep:
         text = text.replace(placeholders.protect(target, passage)[0], passage)
-    refusal = (
-        fixed.kept_fault(target, text)
-        or fixed.role_fault(target, current, text)
-        or _placeholder_fault(target, current, fields)
-        or fixed.tag_fault(target, current, text)
-        or _second_filling_fault(target, current, text)
-        or _unchanged(current, text)
-        or _too_long(text, max(max_length, len(current)))
-        or leak(current, text, answers)
-        or _label_fault(current, text, list(by_label(answers)))
-        or _language_fault(current, text)
+    faults = chain(
+        _fixed_part_faults(target, current, text),
+        _placeholder_faults(target, current, fields),
+        _template_faults(target, current, text),
+        _content_faults(current, text, max(max_length, len(current)), answers),
     )
+    refusal = next(faults, None)
     return Checked(None, refusal) if refusal else Checked(text, None)
 
 
-def _unchanged(current: str, text: str) -> str | None:
-    if text.strip() != current.strip():
-        return None
-    return "The new text is the same as the current one: change something that the feedback points to."
+def _restored(target: Target, current: str, text: str) -> str:
+    """The text with the front matter and the kept sections as they were, where their place is plain."""
+    if front := passages.front_matter(current):
+        gap = current[len(front) :].removesuffix(current[len(front) :].lstrip()) or "\n"
+        text = front + gap + text.removeprefix(passages.front_matter(text)).lstrip()
+    for passage in target.keep:
+        heading = passage.partition("\n")[0]
+        if [current[start:end] for start, end in passages.sections(current, heading)] != [passage]:
+            continue
+        if len(places := passages.sections(text, heading)) != 1:
+            continue
+        start, end = places[0]
+        # What was appended to the text is meant for all of it, and goes before a kept last section.
+        added = text[start + len(passage) : end].strip() if text.startswith(passage, start) else ""
+        text = text[:start] + (f"{added}\n\n" if added else "") + passage + text[end:]
+    return text
 
 
-def _too_long(text: str, limit: int) -> str | None:
-    if len(text) <= limit:
-        return None
-    return f"The new text has {len(text)} characters and the limit is {limit}: make it shorter."
+def _fixed_part_faults(target: Target, current: str, text: str) -> Iterator[str]:
+    for passage in target.keep:
+        if passage not in text:
+            yield f'The new text changes "{one_line(passage, 120)}", which must stay: copy it to the letter.'
+    roles = passages.ROLE.findall(current)
+    if passages.ROLE.findall(text) != roles and any(map(passages.ROLE.search, target.keep)):
+        shown = one_line(" ".join(roles), 400)
+        yield f"The messages must stay: write exactly {shown}, in that order, as they are."
 
 
-def _language_fault(current: str, text: str) -> str | None:
-    if not language.departs(current, text):
-        return None
-    name = language.foreign(current) or "English"
-    return f"The new text changes language: write in {name}, and put words of another language in quotes."
+def _placeholder_faults(target: Target, current: str, fields: list[str]) -> Iterator[str]:
+    kept = target.placeholders
+    if lost := [field for field in dict.fromkeys(kept) if field not in fields]:
+        yield f"The new text lost {', '.join(lost)}, which the program fills in: keep it, spelled exactly so."
+    allowed = {*kept, *placeholders.protect(target, current)[1]}
+    if invented := [field for field in dict.fromkeys(fields) if field not in allowed]:
+        mend = f"use only {', '.join(dict.fromkeys(kept))}" if kept else "write it without placeholders"
+        yield f"The new text has {', '.join(invented[:5])}, which the program does not fill in: {mend}."
+    ordered = list(filter(placeholders.is_positional, kept))
+    if list(filter(placeholders.is_positional, fields)) != ordered:
+        yield f"The program fills placeholders by position: write exactly {' '.join(ordered)}, in that order."
 
 
-def _label_fault(current: str, text: str, labels: Sequence[str]) -> str | None:
-    """A model that is given a list of labels seldom answers with one that the list lacks."""
+def _template_faults(target: Target, current: str, text: str) -> Iterator[str]:
+    if target.jinja:
+        yield from _tag_faults(current, text)
+    # An f-string that is then given to `str.format` has placeholders with doubled braces.
+    if target.template and any(field.startswith("{{") for field in target.placeholders):
+        known = "|".join(map(re.escape, target.placeholders))
+        old, new = (set(re.findall(r"[{}]+", re.sub(known, "", version))) for version in (current, text))
+        if not new <= old:
+            yield "The program fills this text twice, so it can hold no new braces: write it without them."
+
+
+def _tag_faults(current: str, text: str) -> Iterator[str]:
+    """A variable may exist only inside its loop or condition, so no tag may move to another."""
+    if (error := jinja.syntax_error(text)) and not jinja.syntax_error(current):
+        yield f"The new text is not a valid template ({error}): write no {{{{, {{% or {{# of your own."
+    old, new = jinja.tags(current), jinja.tags(text)
+    blocks = list(filter(jinja.is_block, old))
+    if list(filter(jinja.is_block, new)) != blocks:
+        shown = one_line(" ".join(blocks), 400)
+        yield f"The template's logic must stay: write exactly {shown}, in that order."
+    before, after = jinja.scopes(old), jinja.scopes(new)
+    for tag, scopes in before.items():
+        now = after.get(tag, set())
+        if not scopes <= now or (jinja.TOP not in scopes and scopes != now):
+            yield f"The new text moves {tag} to another branch or loop of the template: leave it where it is."
+
+
+def _content_faults(current: str, text: str, limit: int, answers: Sequence[Task]) -> Iterator[str]:
+    if text.strip() == current.strip():
+        yield "The new text is the same as the current one: change something that the feedback points to."
+    if len(text) > limit:
+        yield f"The new text has {len(text)} characters and the limit is {limit}: make it shorter."
+    if copied := leak(current, text, answers):
+        yield copied
+    # A model that is given a list of labels seldom answers with one that the list lacks.
+    labels = list(by_label(answers))
     missing = _left_out(text, labels)
-    if set(missing) <= set(_left_out(current, labels)):
-        return None
-    return f"The new text lists the labels but leaves out {', '.join(missing)}: cover every one."
+    if not set(missing) <= set(_left_out(current, labels)):
+        yield f"The new text lists the labels but leaves out {', '.join(missing)}: cover every one."
+    if language.departs(current, text):
+        name = language.foreign(current) or "English"
+        yield f"The new text changes language: write in {name}, and put words of another language in quotes."
 
 
 def _left_out(text: str, labels: Sequence[str]) -> list[str]:
@@ -97,32 +152,3 @@ def _left_out(text: str, labels: Sequence[str]) -> list[str]:
     missing = [label for label in labels if spaced(label) not in said]
     is_list = len(labels) - len(missing) >= max(FEWEST_LISTED, LISTED_SHARE * len(labels))
     return missing if is_list else []
-
-
-def _placeholder_fault(target: Target, current: str, fields: list[str]) -> str | None:
-    kept = target.placeholders
-    if lost := [each for each in dict.fromkeys(kept) if each not in fields]:
-        return (
-            f"The new text lost {', '.join(lost)}, which the program fills in: keep it, spelled exactly so."
-        )
-    allowed = {*kept, *placeholders.protect(target, current)[1]}
-    if invented := [each for each in dict.fromkeys(fields) if each not in allowed]:
-        mend = f"use only {', '.join(dict.fromkeys(kept))}" if kept else "write it without placeholders"
-        return f"The new text has {', '.join(invented[:5])}, which the program does not fill in: {mend}."
-    ordered = [each for each in kept if placeholders.is_positional(each)]
-    if [each for each in fields if placeholders.is_positional(each)] != ordered:
-        return (
-            f"The program fills placeholders by position: write exactly {' '.join(ordered)}, in that order."
-        )
-    return None
-
-
-def _second_filling_fault(target: Target, current: str, text: str) -> str | None:
-    """An f-string that is then given to `str.format` has placeholders with doubled braces."""
-    if not target.template or not any(each.startswith("{{") for each in target.placeholders):
-        return None
-    known = "|".join(map(re.escape, target.placeholders))
-    old, new = (set(re.findall(r"[{}]+", re.sub(known, "", each))) for each in (current, text))
-    if new <= old:
-        return None
-    return "The program fills this text twice, so it can hold no new braces: write it without them."

@@ -7,7 +7,6 @@ from typing import Any
 from optimizer.core.values import Target, Values
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.search.proposers.labels import Labels
-from optimizer.engine.search.proposers.reflection import language
 from optimizer.engine.search.proposers.reflection.evidence import one_line
 
 
@@ -49,6 +48,9 @@ class ReflectionInput:
     def tools(self) -> Mapping[str, str]:
         return {name: text for each in self.rollouts for name, text in each.outcome.tools.items()}
 
+    def tool_list(self, width: int) -> str:
+        return "\n".join(f"- {name}: {one_line(text, width)}" for name, text in self.tools.items())
+
     @property
     def failures(self) -> list[RolledOut]:
         """The rollouts that fell short, or all of them if none did."""
@@ -65,15 +67,6 @@ class ReflectionPrompt:
     """Turns the answer to each of the prompts into one text."""
     images: Mapping[str, str] = field(default_factory=dict)
     """Captions, and the addresses of the images that follow the prompt under them."""
-
-
-def tool_list(given: ReflectionInput, width: int) -> str:
-    return "\n".join(f"- {name}: {one_line(text, width)}" for name, text in given.tools.items())
-
-
-def in_its_language(given: ReflectionInput) -> str:
-    name = language.foreign(given.current)
-    return f"Write in {name}." if name else ""
 
 
 def paragraphs(*parts: str | tuple[str, str]) -> str:
