@@ -14,7 +14,8 @@ from pathlib import Path
 
 from optimizer.engine.journal.home import Home
 from optimizer.testing import ScriptedServer
-from optimizer_server.queue import Queue
+from optimizer_server.endings import Ending
+from optimizer_server.queue import Queue, Ticket
 from tests.rig import Server, postgres, script, submission, until
 
 RUNNING = 4
@@ -27,13 +28,11 @@ def store(home: Home, database: str | None, model_job: str, count: int) -> list[
     ids, body = [], submission()
     with closing(Queue(database, home, limit=count)) as queue:
         for _ in range(count):
-            queue.submit(
-                kind="optimization", program=body["program"], options={}, files={"files": body["files"]},
-                key=None, fingerprint="",
-            )  # fmt: skip
+            asked = Ticket(kind="optimization", program=body["program"], options={}, fingerprint="")
+            queue.submit(asked, {"files": body["files"]})
             ticket = queue.take("benchmark", lease=60)
             assert ticket is not None
-            queue.settle(ticket, "finished")
+            queue.settle(ticket, Ending("finished"))
             home.folder(ticket.id).mkdir()
             (home.folder(ticket.id) / "journal.db").write_bytes(content.read_bytes())
             ids.append(ticket.id)

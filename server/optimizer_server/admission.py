@@ -8,7 +8,6 @@ import ast
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from optimizer.engine.models.prices import parse_prices
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source, read_program
 from optimizer_server import workspace
-from optimizer_server.children import Child, Crashed
+from optimizer_server.children import Child
 from optimizer_server.limits import check_job_access, check_job_optimizer, check_job_tasks
 from optimizer_server.schemas import KIND_OPTIONS, MODEL_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
@@ -84,10 +83,7 @@ def check_upload(
             raise Refusal(
                 503, "The server could not start a process to read the program. Try again."
             ) from None
-        reply = None
-        with closing(child), suppress(Crashed):
-            if (reply := child.reply(READING_SECONDS)) is None:
-                child.kill()
+        reply = child.result(READING_SECONDS)
     status, detail = reply or (422, f"{program} could not be read. It may be too large or too deeply nested.")
     if status != 200:
         raise Refusal(status, detail.replace(f"{folder}/", "").replace(str(folder), "the upload"))

@@ -16,9 +16,10 @@ from optimizer.engine.journal.agent_events import AgentResult
 from optimizer.engine.journal.events import Comparison, Result
 from optimizer.engine.reports.summary import Evaluation
 from optimizer.engine.runs.forecast import Forecast
-from optimizer_server import links, pages, views
+from optimizer_server import links, views
 from optimizer_server.guard import Guard, is_for_programs, problem, reply
 from optimizer_server.jobs import Jobs
+from optimizer_server.pages import rendering, routes
 from optimizer_server.queue import Ticket
 from optimizer_server.schemas import (
     LOCAL_OPTIONS,
@@ -71,7 +72,7 @@ def create_app(jobs: Jobs, token: str, settings: Settings) -> FastAPI:
         return Health()
 
     app.include_router(_routes(jobs, settings))
-    pages.add_to(app, jobs, sessions, settings)
+    routes.add_to(app, jobs, sessions, settings)
     return app
 
 
@@ -100,7 +101,7 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
         """Store a job durably. Sent again with the same Idempotency-Key and body, it gives the same job."""
         ticket = await anyio.to_thread.run_sync(jobs.submit, body, idempotency_key, limiter=admitting)
         response.headers["Location"] = f"/v1/jobs/{ticket.id}"
-        return Accepted(id=ticket.id, status=ticket.status)
+        return Accepted.model_validate(ticket)
 
     @router.get("", response_model=Page)
     def list_jobs(
@@ -109,9 +110,8 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
         status: Status | None = None,
     ) -> Response:
         """Newest first."""
-        tickets = queue.page(limit=limit + 1, before=cursor, status=status)
-        more = tickets[limit - 1].number if len(tickets) > limit else None
-        return reply(Page(jobs=[views.summary(ticket) for ticket in tickets[:limit]], next_cursor=more))
+        tickets, more = queue.page(limit, cursor, status)
+        return reply(Page.model_validate({"jobs": tickets, "next_cursor": more}))
 
     @router.get("/{id}", response_model=Job, responses=_refusals(404))
     def get_job(id: str, request: Request) -> Response:
@@ -178,7 +178,8 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
 
 async def _explain(request: Request, error: Exception) -> Response:
     status, detail = _status_and_detail(error)
-    response = problem(status, detail) if is_for_programs(request.url.path) else pages.problem(status, detail)
+    render = problem if is_for_programs(request.url.path) else rendering.problem
+    response = render(status, detail)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 _FORKING = multiprocessing.get_context("forkserver")
@@ -22,10 +22,6 @@ _FOR_FORK_SERVER = {
 _STARTING = threading.Lock()
 
 
-class Crashed(Exception):
-    """The child ended without a reply."""
-
-
 class Child(Generic[T]):
     def __init__(self, function: Callable[..., T], *arguments: object) -> None:
         """Raises OSError or EOFError if no process can be started."""
@@ -34,33 +30,29 @@ class Child(Generic[T]):
         with theirs, _STARTING:
             self._process.start()
 
-    def reply(self, timeout: float) -> T | None:
-        """What the child's function returned, or None if it is still at work."""
-        try:
-            return self._pipe.recv() if self._pipe.poll(timeout) else None
-        except (EOFError, OSError) as error:
-            raise Crashed from error
+    def has_ended(self, timeout: float) -> bool:
+        return self._pipe.poll(timeout)
 
     def stop(self) -> None:
         """Ask it to stop, as SIGTERM asks the command."""
         with suppress(OSError):
             self._pipe.send_bytes(b"stop")
 
-    def kill(self) -> None:
-        """For one that has not replied, and may be too busy to see the pipe close."""
+    def result(self, timeout: float) -> T | None:
+        """What its function returned. None if it died, or if it is still at work then, and so is killed."""
         assert self._process.pid
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        self._pipe.close()
+        with self._pipe, suppress(EOFError, OSError):
+            if self._pipe.poll(timeout):
+                return cast(T, self._pipe.recv())
+            os.killpg(self._process.pid, signal.SIGKILL)  # It may be too busy to see the pipe close.
+        return None
 
 
 def warm_up(modules: list[str]) -> None:
     """Returns once a child starts with these modules imported."""
     os.environ.update(_FOR_FORK_SERVER)
     _FORKING.set_forkserver_preload(modules)
-    Child(os.getpid).close()
+    Child(os.getpid).result(timeout=10)
 
 
 def _work(pipe: Connection, function: Callable[..., Any], arguments: tuple[object, ...]) -> None:

@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage
 from optimizer.engine.journal.home import Home
-from optimizer_server.children import Child, Crashed
-from optimizer_server.endings import has_finished
+from optimizer_server.children import Child
+from optimizer_server.endings import Ending, has_finished
 from optimizer_server.queue import Queue, Ticket
 from optimizer_server.settings import Settings
 
@@ -24,7 +23,7 @@ KILL_AFTER = 1.2
 MAX_CRASHES = 3
 
 log = logging.getLogger("optimizer.server")
-Start = Callable[[Ticket, threading.Event], Child[dict[str, Any]] | None]
+Start = Callable[[Ticket, threading.Event], Child[Ending] | None]
 """Launches a job's process, or returns None if the event is set before it can."""
 
 
@@ -97,7 +96,7 @@ class Dispatcher:
             attempts[id].stop.set()
         for ticket in running:
             if ticket.id not in attempts and self._abandoned(ticket):
-                self._settle(ticket, {"status": "queued"})
+                self._settle(ticket, Ending("queued"))
         while not self.draining and len(self._attempts) < self._settings.concurrency:
             taken = self._queue.take(self._name, lease)
             if taken is None or taken.id in self._attempts:
@@ -122,7 +121,7 @@ class Dispatcher:
         try:
             ending = self._watch(attempt)
         except OptimizerError as error:
-            ending = {"status": "stopped" if isinstance(error, Outage) else "failed", "error": str(error)}
+            ending = Ending("stopped" if isinstance(error, Outage) else "failed", str(error))
         except Exception:
             log.exception("Job %s could not be started", attempt.ticket.id)
             ending = self._crashed(attempt.ticket)
@@ -135,36 +134,28 @@ class Dispatcher:
             del self._attempts[attempt.ticket.id]
             self.wake()
 
-    def _watch(self, attempt: _Attempt) -> dict[str, Any]:
+    def _watch(self, attempt: _Attempt) -> Ending:
         child = self._start(attempt.ticket, attempt.stop)
         if child is None:
-            return {"status": "queued"}
-        kill_at = math.inf
-        try:
-            while (ending := child.reply(0.05)) is None:
-                if attempt.stop.is_set() and kill_at == math.inf:
-                    child.stop()
-                    kill_at = time.monotonic() + KILL_AFTER
-                if time.monotonic() > kill_at:
-                    child.kill()
-                    raise Crashed
-        except Crashed:
-            return {"status": "queued"} if attempt.stop.is_set() else self._crashed(attempt.ticket)
-        finally:
-            child.close()
-        return {"status": "queued"} if attempt.stop.is_set() and ending["status"] == "stopped" else ending
+            return Ending("queued")
+        while not child.has_ended(0.05):
+            if attempt.stop.is_set():
+                child.stop()
+                break
+        ending = child.result(KILL_AFTER)
+        if attempt.stop.is_set() and (ending is None or ending.status == "stopped"):
+            return Ending("queued")
+        return ending or self._crashed(attempt.ticket)
 
-    def _crashed(self, ticket: Ticket) -> dict[str, Any]:
+    def _crashed(self, ticket: Ticket) -> Ending:
         if ticket.crashes + 1 < MAX_CRASHES:
-            return {"status": "queued", "crashed": True, "wait": 1}
-        return {
-            "status": "stopped",
-            "error": f"Its process died {MAX_CRASHES} times, perhaps for lack of memory. It can be resumed.",
-        }
+            return Ending("queued", wait=1, crashed=True)
+        cause = f"Its process died {MAX_CRASHES} times, perhaps for lack of memory. It can be resumed."
+        return Ending("stopped", cause)
 
-    def _settle(self, ticket: Ticket, ending: dict[str, Any]) -> None:
-        if ending["status"] == "queued" and has_finished(self._home, ticket.id, ticket.mark):
-            ending = {"status": "finished"}
-        status = self._queue.settle(ticket, **ending)
+    def _settle(self, ticket: Ticket, ending: Ending) -> None:
+        if ending.status == "queued" and has_finished(self._home, ticket.id, ticket.mark):
+            ending = Ending("finished")
+        status = self._queue.settle(ticket, ending)
         if status is not None:
             log.info("Job %s: %s", ticket.id, status)

@@ -5,9 +5,9 @@ import signal
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped
+from optimizer.core.values import Status
 from optimizer.engine.journal.agent_events import pending
 from optimizer.engine.journal.events import StatusChanged
 from optimizer.engine.journal.home import Home, RunBusy
@@ -16,7 +16,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.runs import agent, comparison, evaluation, forecast, optimization, stored
 from optimizer.engine.runs.execution import Caller
 from optimizer_server.admission import check_programs, run_options
-from optimizer_server.endings import has_finished
+from optimizer_server.endings import Ending, has_finished
 from optimizer_server.queue import Ticket
 from optimizer_server.schemas import RESUME_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
@@ -41,8 +41,7 @@ def attempt(
     allowance: Allowance,
     ray: str | None,
     environment: Mapping[str, str],
-) -> dict[str, Any]:
-    """Returns the arguments of `Queue.settle`."""
+) -> Ending:
     workspace = Workspace(home, ticket.id)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -52,7 +51,7 @@ def attempt(
     try:
         with workspace.lock():
             if has_finished(home, ticket.id, ticket.mark):
-                return {"status": "finished"}
+                return Ending("finished")
             with open(workspace.log, "a") as log:
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
@@ -65,18 +64,18 @@ def attempt(
             else:
                 status, error = _measure(home, ticket, workspace, ray, stop), ""
     except RunBusy:
-        return {"status": "queued", "wait": 1}
+        return Ending("queued", wait=1)
     except (OptimizerError, Refusal, OSError) as raised:
         status = "stopped" if isinstance(raised, Outage | Stopped | OSError) else "failed"
         error = str(raised)
         if has_finished(home, ticket.id, 0):
             status = "finished"  # A resume was refused, and the result stands.
-    if status == "paused":
-        return {"status": status}
-    return {"status": status, "error": workspace.relative(error) or None}
+    return Ending(status, workspace.relative(error) if error and status != "paused" else None)
 
 
-def _measure(home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, stop: threading.Event) -> str:
+def _measure(
+    home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, stop: threading.Event
+) -> Status:
     caller = Caller(home, stop=stop)
     if home.has(ticket.id):
         changes = {name: value for name, value in ticket.options.items() if name in RESUME_OPTIONS}
@@ -94,7 +93,7 @@ def _measure(home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, 
     return "finished"
 
 
-def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[str, str]:
+def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[Status, str]:
     given = ticket.options
     if not home.has(ticket.id):
         ended = agent.execute(

@@ -11,16 +11,17 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from optimizer.engine.journal.events import Planned
+from optimizer.engine.journal.events import Planned, StatusChanged
 from optimizer.engine.journal.home import Home
 from optimizer.engine.models import Models, default_model
 from optimizer.engine.models.names import is_embedded
 from optimizer.engine.program.python import examined
-from optimizer_server import admission, deletion, endings, execution, views
+from optimizer_server import admission, deletion, execution, views
 from optimizer_server.children import Child
 from optimizer_server.dispatcher import Dispatcher
+from optimizer_server.endings import Ending
 from optimizer_server.queue import Queue, Ticket
-from optimizer_server.schemas import MODEL_OPTIONS, Answer, Refusal, Resumption, Submission
+from optimizer_server.schemas import MODEL_OPTIONS, Answer, Body, Refusal, Resumption, Submission
 from optimizer_server.settings import Allowance, Settings
 from optimizer_server.workspace import Upload
 
@@ -68,14 +69,13 @@ class Jobs:
             raise Refusal(422, "A comparison needs its B: a program in against, or options.against_model.")
         upload = {"files": body.files, "binary_files": body.binary_files}
         fingerprint = _fingerprint([kind, body.program, options, upload])
-        if earlier := self.queue.earlier(key, fingerprint):
+        ticket = Ticket(kind=kind, program=body.program, options=options, key=key, fingerprint=fingerprint)
+        if earlier := self.queue.earlier(ticket):
             return earlier
         if self.dispatcher.draining:
             raise Refusal(503, "This server is shutting down. Try again.")
         admission.check_upload(upload, body.program, kind, options, self._allowance)
-        ticket = self.queue.submit(
-            kind=kind, program=body.program, options=options, files=upload, key=key, fingerprint=fingerprint
-        )
+        ticket = self.queue.submit(ticket, upload)
         self.dispatcher.wake()
         return ticket
 
@@ -93,41 +93,29 @@ class Jobs:
         ticket = self.queue.get(id)
         options = _given(body.options)
         admission.check_options(options, ticket.kind, self._allowance)
+        plan, mark = None, 0
+        if self.home.has(id):
+            with self.home.open(id) as journal:
+                plan, mark = journal.last(Planned), journal.last_seq(StatusChanged)
         if ticket.kind == "agent":
             if ticket.status in ("finished", "failed"):
                 raise Refusal(409, f"Job {id} has {ticket.status}, and an agent cannot go on from that.")
         elif ticket.status == "finished" and not ticket.searches:
             raise Refusal(409, f"Job {id} has finished, and has nothing left to do. Submit a new one.")
-        elif not self._raises_a_cap(id, options) and ticket.status == "finished":
+        elif not _raises_a_cap(plan, options) and ticket.status == "finished":
             example = '{"options": {"max_rollouts": N}}'
             raise Refusal(409, f"Job {id} has finished. To search on, raise one of its caps: {example}")
         if ticket.status == "paused":
             raise Refusal(409, f"Job {id} waits for an answer: POST /v1/jobs/{id}/interrupts/INTERRUPT_ID")
-        ticket = self.queue.resume(id, options, mark=endings.mark(self.home, id))
+        ticket = self.queue.resume(id, options, mark)
         self.dispatcher.wake()
         return ticket
-
-    def _raises_a_cap(self, id: str, options: Mapping[str, Any]) -> bool:
-        if not self.home.has(id):
-            return False
-        with self.home.open(id) as journal:
-            plan = journal.last(Planned)
-        caps = {
-            name: cap for name in options if name.startswith("max_") and (cap := getattr(plan, name, None))
-        }
-        for name, cap in caps.items():
-            if options[name] < cap:
-                raise Refusal(422, f"options.{name}: a resume can only raise it, and it is {cap:g}.")
-        return any(options[name] > cap for name, cap in caps.items())
 
     def answer(self, id: str, interrupt: str, body: Answer) -> Ticket:
         ticket = self.queue.get(id)
         pending = [request.id for request in views.job(self.home, ticket, None).interrupts]
         if interrupt not in pending and interrupt not in ticket.answers:
-            raise Refusal(
-                404,
-                f"Job {id} has no pending interrupt {interrupt[:100]!r}. It has: {pending}.",
-            )
+            raise Refusal(404, f"Job {id} has no pending interrupt {interrupt[:100]!r}. It has: {pending}.")
         ticket = self.queue.answer(id, interrupt, body.model_dump())
         self.dispatcher.wake()
         return ticket
@@ -138,7 +126,7 @@ class Jobs:
     def close(self) -> None:
         self.queue.close()
 
-    def _start(self, ticket: Ticket, stop: threading.Event) -> Child[dict[str, Any]] | None:
+    def _start(self, ticket: Ticket, stop: threading.Event) -> Child[Ending] | None:
         with self._holding_upload:
             embedded = self._embedded(ticket, self.queue.files(ticket.id))
         environment = dict(self._environment)
@@ -175,6 +163,14 @@ class Jobs:
         ]
 
 
+def _raises_a_cap(plan: Planned | None, options: Mapping[str, Any]) -> bool:
+    caps = {name: cap for name in options if name.startswith("max_") and (cap := getattr(plan, name, None))}
+    for name, cap in caps.items():
+        if options[name] < cap:
+            raise Refusal(422, f"options.{name}: a resume can only raise it, and it is {cap:g}.")
+    return any(options[name] > cap for name, cap in caps.items())
+
+
 def _fingerprint(content: object) -> str:
     digest = hashlib.sha256()
     for part in json.JSONEncoder(sort_keys=True).iterencode(content):
@@ -182,6 +178,5 @@ def _fingerprint(content: object) -> str:
     return digest.hexdigest()
 
 
-def _given(options: Any) -> dict[str, Any]:
-    given: Mapping[str, Any] = options.model_dump(exclude_defaults=True)
-    return dict(given)
+def _given(options: Body) -> dict[str, Any]:
+    return options.model_dump(exclude_defaults=True)

@@ -6,82 +6,67 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from optimizer.core.errors import Outage, UsageError
 from optimizer.core.values import Status
 from optimizer.engine.journal.events import RunKind
 from optimizer.engine.journal.home import Home
-from optimizer_server.endings import record_cancel
+from optimizer_server.endings import Ending, record_cancel
 from optimizer_server.schemas import Refusal
 
 FORMAT = 1
 SQLITE_FILE = "jobs.db"
 ACTIVE = ("queued", "running")
 
-_tables = sa.MetaData()
+
+class _Row(DeclarativeBase):
+    type_annotation_map = {str: sa.Text, float: sa.Double, dict[str, Any]: sa.JSON}  # noqa: RUF012
+
+
 _service = sa.Table(
     "optimize_service",
-    _tables,
+    _Row.metadata,
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("home", sa.Text, nullable=False),
 )
-_jobs = sa.Table(
-    "optimize_jobs",
-    _tables,
-    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
-    sa.Column("id", sa.Text, nullable=False, unique=True),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("program", sa.Text, nullable=False),
-    sa.Column("status", sa.Text, nullable=False),
-    sa.Column("error", sa.JSON),
-    sa.Column("created", sa.Double, nullable=False),
-    sa.Column("updated", sa.Double, nullable=False),
-    sa.Column("key", sa.Text, unique=True),
-    sa.Column("fingerprint", sa.Text, nullable=False),
-    sa.Column("owner", sa.Text),
-    sa.Column("due", sa.Double, nullable=False, default=0),
-    sa.Column("cancelling", sa.Boolean, nullable=False, default=False),
-    sa.Column("crashes", sa.Integer, nullable=False, default=0),
-    sa.Column("mark", sa.BigInteger, nullable=False, default=0),
-    sa.Column("options", sa.JSON, nullable=False),
-    sa.Column("answers", sa.JSON, nullable=False),
-    sa.Index("optimize_jobs_by_status", "status", "number"),
-)
-_uploads = sa.Table(
-    "optimize_uploads",
-    _tables,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("files", sa.Text, nullable=False),
-)
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """A job's row."""
+class _Upload(_Row):
+    __tablename__ = "optimize_uploads"
 
-    number: int
-    id: str
-    kind: RunKind
-    program: str
-    status: Status
-    error: str | None
-    created: float
-    updated: float
-    key: str | None
-    fingerprint: str
-    owner: str | None
-    due: float
+    id: Mapped[str] = mapped_column(primary_key=True)
+    files: Mapped[str]
+
+
+class Ticket(_Row):
+    """A job's row. Outside the queue it is a copy of what the row was."""
+
+    __tablename__ = "optimize_jobs"
+    __table_args__ = (sa.Index("optimize_jobs_by_status", "status", "number"),)
+
+    number: Mapped[int] = mapped_column(sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[RunKind] = mapped_column(sa.Text)
+    program: Mapped[str]
+    status: Mapped[Status] = mapped_column(sa.Text, default="queued")
+    error: Mapped[str | None] = mapped_column(sa.JSON)
+    created: Mapped[float]
+    updated: Mapped[float]
+    key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str]
+    owner: Mapped[str | None]
+    due: Mapped[float] = mapped_column(default=0)
     """Running: when the owner's lease ends. Queued: the earliest time to start."""
-    cancelling: bool
-    crashes: int
-    mark: int
+    cancelling: Mapped[bool] = mapped_column(default=False)
+    crashes: Mapped[int] = mapped_column(default=0)
+    mark: Mapped[int] = mapped_column(sa.BigInteger, default=0)
     """Where the journal stood at the last request to resume. An ending before it is not this attempt's."""
-    options: dict[str, Any]
-    answers: dict[str, dict[str, Any]]
+    options: Mapped[dict[str, Any]]
+    answers: Mapped[dict[str, Any]] = mapped_column(default=dict)
 
     @property
     def searches(self) -> bool:
@@ -96,7 +81,8 @@ class Queue:
         home.hide()
         self._engine = _connect(url or sa.URL.create("sqlite", database=str(home.path / SQLITE_FILE)))
         self.name = self._engine.url.set(query={}).render_as_string(hide_password=True)
-        with self._transaction() as db:
+        with self._transaction() as session:
+            db = session.connection()
             if db.dialect.name == "postgresql":
                 # Servers that start together would otherwise race to create the tables.
                 db.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('optimize_service'))"))
@@ -104,7 +90,7 @@ class Queue:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             _service.create(db, checkfirst=True)
             self._check(db, home)
-            _tables.create_all(db)
+            _Row.metadata.create_all(db)
 
     def _check(self, db: sa.Connection, home: Home) -> None:
         id_file = home.path / "service-id"
@@ -123,48 +109,32 @@ class Queue:
                 "Servers that share a database must share OPTIMIZE_HOME too."
             )
 
-    def submit(
-        self,
-        *,
-        kind: RunKind,
-        program: str,
-        options: Mapping[str, Any],
-        files: Mapping[str, Any],
-        key: str | None,
-        fingerprint: str,
-    ) -> Ticket:
-        """Store a job with its files, or return the one that was stored under `key`."""
+    def submit(self, ticket: Ticket, files: Mapping[str, Any]) -> Ticket:
+        """Store a job with its files, or return the one that was stored under its key."""
         with self._transaction(exclusive=True) as db:
-            if earlier := self._admit(db, key, fingerprint):
+            if earlier := self._admit(db, ticket):
                 return earlier
-            now = time.time()
-            id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(4)}"
-            db.execute(_uploads.insert().values(id=id, files=json.dumps(files)))
-            row = _jobs.insert().values(
-                id=id, kind=kind, program=program, status="queued", created=now, updated=now,
-                key=key, fingerprint=fingerprint, options=options, answers={},
-            )  # fmt: skip
-            return Ticket(**db.execute(row.returning(_jobs)).one()._asdict())
+            ticket.id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+            ticket.created = ticket.updated = time.time()
+            db.add_all([ticket, _Upload(id=ticket.id, files=json.dumps(files))])
+            return ticket
 
-    def earlier(self, key: str | None, fingerprint: str) -> Ticket | None:
+    def earlier(self, ticket: Ticket) -> Ticket | None:
         """What `submit` would say before storing anything, so that a retry or a full queue costs little."""
         with self._transaction() as db:
-            return self._admit(db, key, fingerprint)
+            return self._admit(db, ticket)
 
-    def _admit(self, db: sa.Connection, key: str | None, fingerprint: str) -> Ticket | None:
-        row = db.execute(sa.select(_jobs).where(_jobs.c.key == key)).first() if key else None
-        if row is None:
+    def _admit(self, db: Session, ticket: Ticket) -> Ticket | None:
+        found = db.scalar(sa.select(Ticket).filter_by(key=ticket.key)) if ticket.key else None
+        if found is None:
             self._check_room(db)
-            return None
-        if row.fingerprint != fingerprint:
-            raise Refusal(409, f"That Idempotency-Key made job {row.id} from another body. Use a new key.")
-        return Ticket(**row._asdict())
+        elif found.fingerprint != ticket.fingerprint:
+            raise Refusal(409, f"That Idempotency-Key made job {found.id} from another body. Use a new key.")
+        return found
 
-    def _check_room(self, db: sa.Connection) -> None:
-        if (
-            db.execute(sa.select(sa.func.count()).where(_jobs.c.status == "queued")).scalar_one()
-            >= self._limit
-        ):
+    def _check_room(self, db: Session) -> None:
+        waiting = db.execute(sa.select(sa.func.count()).where(Ticket.status == "queued")).scalar_one()
+        if waiting >= self._limit:
             raise Refusal(429, f"The queue is full: {self._limit} jobs are waiting. Try again later.")
 
     def get(self, id: str) -> Ticket:
@@ -173,116 +143,116 @@ class Queue:
 
     def files(self, id: str) -> dict[str, dict[str, str]]:
         with self._transaction() as db:
-            return dict(json.loads(db.execute(sa.select(_uploads.c.files).filter_by(id=id)).scalar_one()))
+            return dict(json.loads(db.execute(sa.select(_Upload.files).filter_by(id=id)).scalar_one()))
 
-    def page(self, *, limit: int, before: int | None = None, status: Status | None = None) -> list[Ticket]:
-        """Newest first."""
-        query = sa.select(_jobs).order_by(_jobs.c.number.desc()).limit(limit)
-        query = query if before is None else query.where(_jobs.c.number < before)
+    def page(
+        self, limit: int, cursor: int | None = None, status: Status | None = None
+    ) -> tuple[list[Ticket], int | None]:
+        """Jobs, newest first, and the next page's cursor if there is one."""
+        query = sa.select(Ticket).order_by(Ticket.number.desc()).limit(limit + 1)
+        query = query if cursor is None else query.where(Ticket.number < cursor)
         with self._transaction() as db:
-            return [
-                Ticket(**row._asdict())
-                for row in db.execute(query.filter_by(status=status) if status else query)
-            ]
+            found = list(db.scalars(query.filter_by(status=status) if status else query))
+        return found[:limit], found[limit - 1].number if len(found) > limit else None
 
     def running(self) -> list[Ticket]:
         with self._transaction() as db:
-            return [
-                Ticket(**row._asdict()) for row in db.execute(sa.select(_jobs).filter_by(status="running"))
-            ]
+            return list(db.scalars(sa.select(Ticket).filter_by(status="running")))
 
     def take(self, owner: str, lease: float) -> Ticket | None:
         """Lease the oldest job that is ready."""
         now = time.time()
-        ready = sa.select(_jobs.c.id).where(_jobs.c.status == "queued", _jobs.c.due <= now)
+        ready = sa.select(Ticket.id).where(Ticket.status == "queued", Ticket.due <= now)
         with self._transaction() as db:
-            id = db.scalar(ready.order_by(_jobs.c.number).limit(1).with_for_update(skip_locked=True))
+            id = db.scalar(ready.order_by(Ticket.number).limit(1).with_for_update(skip_locked=True))
             if id is None:
                 return None
-            change = _change(id, status="running", owner=owner, due=now + lease).filter_by(status="queued")
-            row = db.execute(change.returning(_jobs)).first()
-            return Ticket(**row._asdict()) if row else None
+            unless_taken = sa.update(Ticket).filter_by(id=id, status="queued")
+            change = unless_taken.values(status="running", owner=owner, due=now + lease, updated=now)
+            return db.scalar(change.returning(Ticket))
 
     def renew(self, owner: str, ids: Collection[str], lease: float) -> None:
-        mine = _jobs.update().where(_jobs.c.owner == owner, _jobs.c.id.in_(ids))
+        mine = sa.update(Ticket).where(Ticket.owner == owner, Ticket.id.in_(ids))
         with self._transaction() as db:
             db.execute(mine.values(due=time.time() + lease))
 
-    def settle(
-        self,
-        taken: Ticket,
-        status: Status,
-        error: str | None = None,
-        *,
-        wait: float = 0,
-        crashed: bool = False,
-    ) -> Status | None:
+    def settle(self, taken: Ticket, ending: Ending) -> Status | None:
         """End a lease. Returns the job's new status, or None if the lease had passed to someone else."""
-        with self._transaction(exclusive=True) as db:
-            now = _find(db, taken.id, lock=True)
-            if now.status != "running" or now.owner != taken.owner:
+        with self._changing(taken.id) as (_, ticket):
+            if ticket.status != "running" or ticket.owner != taken.owner:
                 return None
-            if now.cancelling and status != "finished":
-                status, error = "cancelled", None
-                record_cancel(self._home, now.id)
-            elif status == "paused" and now.answers.keys() != taken.answers.keys():
-                status = "queued"
-            changes = {"due": time.time() + wait, "crashes": now.crashes + crashed}
-            db.execute(_change(now.id, status=status, error=error, owner=None, cancelling=False, **changes))
-            return status
+            ticket.status, ticket.error = ending.status, ending.error
+            if ticket.cancelling and ending.status != "finished":
+                self._cancel(ticket)
+            elif ending.status == "paused" and ticket.answers.keys() != taken.answers.keys():
+                ticket.status = "queued"
+            ticket.owner, ticket.cancelling = None, False
+            ticket.due = time.time() + ending.wait
+            ticket.crashes += ending.crashed
+            return ticket.status
 
     def cancel(self, id: str) -> Ticket:
         """A running job is marked, for its owner to stop. Any other is cancelled at once."""
-        with self._transaction(exclusive=True) as db:
-            ticket = _find(db, id, lock=True)
+        with self._changing(id) as (_, ticket):
             if ticket.status in ("finished", "failed"):
                 raise Refusal(409, f"Job {id} has {ticket.status}, so there is nothing to cancel.")
             if ticket.status == "running":
-                db.execute(_change(id, cancelling=True))
+                ticket.cancelling = True
             else:
-                record_cancel(self._home, id)
-                db.execute(_change(id, status="cancelled", error=None))
-            return _find(db, id)
+                self._cancel(ticket)
+            return ticket
+
+    def _cancel(self, ticket: Ticket) -> None:
+        record_cancel(self._home, ticket.id)
+        ticket.status, ticket.error = "cancelled", None
 
     def resume(self, id: str, options: Mapping[str, Any], mark: int) -> Ticket:
-        with self._transaction(exclusive=True) as db:
-            ticket = _find(db, id, lock=True)
+        with self._changing(id) as (db, ticket):
             if ticket.status in ACTIVE:
                 raise Refusal(409, f"Job {id} is {ticket.status} already.")
             self._check_room(db)
-            changes = {"options": {**ticket.options, **options}, "mark": mark, "crashes": 0, "due": 0}
-            db.execute(_change(id, status="queued", error=None, **changes))
-            return _find(db, id)
+            ticket.status, ticket.error = "queued", None
+            ticket.options = {**ticket.options, **options}
+            ticket.mark, ticket.crashes, ticket.due = mark, 0, 0
+            return ticket
 
     def answer(self, id: str, interrupt: str, answer: Mapping[str, Any]) -> Ticket:
         """Keep an answer until the journal has it. It is never refused for a full queue."""
-        with self._transaction(exclusive=True) as db:
-            ticket = _find(db, id, lock=True)
+        with self._changing(id) as (_, ticket):
             if interrupt in ticket.answers:
                 raise Refusal(409, f"Interrupt {interrupt} has been answered already.")
             if ticket.status not in ("paused", *ACTIVE):
                 raise Refusal(409, f"Job {id} is {ticket.status}. Resume it before answering.")
-            status = "queued" if ticket.status == "paused" else ticket.status
-            db.execute(_change(id, status=status, answers={**ticket.answers, interrupt: answer}))
-            return _find(db, id)
+            if ticket.status == "paused":
+                ticket.status = "queued"
+            ticket.answers = {**ticket.answers, interrupt: answer}
+            return ticket
 
     def delete(self, id: str, remove_files: Callable[[], object]) -> None:
         """Nobody can resume the job while its files go, and if they cannot, the job stays."""
-        with self._transaction(exclusive=True) as db:
-            ticket = _find(db, id, lock=True)
+        with self._changing(id) as (db, ticket):
             if ticket.status in ACTIVE:
                 raise Refusal(409, f"Job {id} is {ticket.status}. Cancel it first, or wait for it to end.")
             remove_files()
-            db.execute(_uploads.delete().filter_by(id=id))
-            db.execute(_jobs.delete().filter_by(id=id))
+            db.execute(sa.delete(_Upload).filter_by(id=id))
+            db.delete(ticket)
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
+    def _changing(self, id: str) -> Iterator[tuple[Session, Ticket]]:
+        """A job's row, locked. What the block sets in it is stored."""
+        with self._transaction(exclusive=True) as db:
+            ticket = _find(db, id, lock=True)
+            yield db, ticket
+            if db.is_modified(ticket):
+                ticket.updated = time.time()
+
+    @contextmanager
+    def _transaction(self, *, exclusive: bool = False) -> Iterator[Session]:
         try:
-            with self._engine.begin() as db:
+            with Session(self._engine, expire_on_commit=False) as db, db.begin():
                 if exclusive:
                     # Writing this one row is a lock that both databases understand.
                     db.execute(_service.update().values(format=_service.c.format))
@@ -292,16 +262,12 @@ class Queue:
             raise Outage(f"Cannot use the database {self.name}: {cause}") from error
 
 
-def _change(id: str, **values: Any) -> sa.Update:
-    return _jobs.update().filter_by(id=id).values(updated=time.time(), **values)
-
-
-def _find(db: sa.Connection, id: str, *, lock: bool = False) -> Ticket:
-    query = sa.select(_jobs).filter_by(id=id)
-    row = db.execute(query.with_for_update() if lock else query).first() if id.isprintable() else None
-    if row is None:
+def _find(db: Session, id: str, *, lock: bool = False) -> Ticket:
+    query = sa.select(Ticket).filter_by(id=id)
+    ticket = db.scalar(query.with_for_update() if lock else query) if id.isprintable() else None
+    if ticket is None:
         raise Refusal(404, f"No job {id[:100]!r}. GET /v1/jobs lists them.")
-    return Ticket(**row._asdict())
+    return ticket
 
 
 def _connect(address: str | sa.URL) -> sa.Engine:

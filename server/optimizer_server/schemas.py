@@ -93,7 +93,7 @@ class Answer(Body):
     message: str = Field(default="", description="With a rejection: why.")
 
 
-class Accepted(BaseModel):
+class Accepted(BaseModel, from_attributes=True):
     id: str
     status: Status
 

@@ -1,7 +1,6 @@
 """What clients are told about a job, read from its row and its journal."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from optimizer.engine import reports, tracking
 from optimizer.engine.journal import agent_events
@@ -12,21 +11,13 @@ from optimizer.engine.reports.summary import summarize
 from optimizer.engine.runs import shipping
 from optimizer_server import links
 from optimizer_server.queue import ACTIVE, Ticket
-from optimizer_server.schemas import Interrupt, Job, Progress, Refusal, Summary
+from optimizer_server.schemas import Interrupt, Job, Progress, Refusal
 from optimizer_server.workspace import Workspace
-
-
-def summary(ticket: Ticket) -> Summary:
-    created, updated = (datetime.fromtimestamp(at, UTC) for at in (ticket.created, ticket.updated))
-    return Summary(
-        id=ticket.id, status=ticket.status, kind=ticket.kind, program=ticket.program,
-        created=created, updated=updated, error=ticket.error,
-    )  # fmt: skip
 
 
 def job(home: Home, ticket: Ticket, dashboard: str | None) -> Job:
     """`dashboard` is MLflow's address for this client."""
-    found = Job(**vars(summary(ticket)))
+    found = Job.model_validate(ticket)
     if not home.has(ticket.id):
         return found
     try:

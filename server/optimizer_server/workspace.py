@@ -1,14 +1,13 @@
 """A job's folder on the server, and the rules for the paths in an upload."""
 
 import base64
-import fcntl
 import json
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from optimizer.engine.journal.home import Home, RunBusy
+from optimizer.engine.journal.home import Home, claim_folder
 from optimizer_server.schemas import Refusal
 
 MAX_FILES = 10_000
@@ -73,16 +72,10 @@ class Workspace:
         prefix = f"{self.files}/"
         return text.replace(prefix, "").replace(json.dumps(prefix)[1:-1], "")
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """The journal's claim, widened to the time before the job has a journal."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with open(self.folder / "lock", "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RunBusy(f"Job {self.folder.name} is running in another process.") from None
-            yield
+        return claim_folder(self.folder)
 
     def unpack(self, upload: Upload) -> None:
         shutil.rmtree(self.files, ignore_errors=True)

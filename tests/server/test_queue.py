@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from optimizer.core.errors import Outage, UsageError
 from optimizer.engine.journal.home import Home
-from optimizer_server.queue import Queue
+from optimizer_server.endings import Ending
+from optimizer_server.queue import Queue, Ticket
 from optimizer_server.schemas import Refusal
 
 
@@ -24,10 +25,8 @@ def queue(url):
 
 
 def submit(queue, key=None, fingerprint="same"):
-    files = {"files": {"a.py": "\0 é"}}
-    return queue.submit(
-        kind="agent", program="a.py", options={}, files=files, key=key, fingerprint=fingerprint
-    )
+    ticket = Ticket(kind="agent", program="a.py", options={}, key=key, fingerprint=fingerprint)
+    return queue.submit(ticket, {"files": {"a.py": "\0 é"}})
 
 
 def together(function, count):
@@ -42,7 +41,7 @@ def test_racing_submissions_never_overfill_it_and_racing_servers_never_share_a_j
 
     def take_all():
         taken = []
-        while queue.page(limit=1, status="queued"):
+        while queue.page(limit=1, status="queued")[0]:
             taken.append(queue.take("someone", 60))
         return [each.id for each in taken if each]
 
@@ -61,18 +60,18 @@ def test_a_key_makes_one_job_however_often_it_is_sent(queue):
 def test_a_server_that_lost_its_lease_cannot_settle(queue):
     submit(queue)
     first = queue.take("first", 60)
-    queue.settle(first, "queued")
+    queue.settle(first, Ending("queued"))
     second = queue.take("second", 60)
-    assert queue.settle(first, "failed") is None
-    assert queue.settle(second, "finished") == "finished"
+    assert queue.settle(first, Ending("failed")) is None
+    assert queue.settle(second, Ending("finished")) == "finished"
 
 
 def test_an_answer_that_comes_while_the_agent_runs_is_not_lost(queue):
     submit(queue)
     taken = queue.take("server", 60)
     queue.answer(taken.id, "1", {"approve": True})
-    assert queue.settle(taken, "paused") == "queued"
-    assert queue.settle(queue.take("server", 60), "paused") == "paused"
+    assert queue.settle(taken, Ending("paused")) == "queued"
+    assert queue.settle(queue.take("server", 60), Ending("paused")) == "paused"
 
 
 @pytest.mark.parametrize(("ending", "expected"), [("queued", "cancelled"), ("finished", "finished")])
@@ -80,12 +79,12 @@ def test_a_cancel_outlives_its_server_but_not_a_finish(queue, ending, expected):
     submit(queue)
     taken = queue.take("server", 60)
     queue.cancel(taken.id)
-    assert queue.settle(taken, ending) == expected
+    assert queue.settle(taken, Ending(ending)) == expected
 
 
 def test_servers_that_start_together_agree(url):
     for each in together(lambda: Queue(url, Home(), limit=1), 4):
-        assert each.page(limit=1) == []
+        assert each.page(limit=1) == ([], None)
         each.close()
 
 

@@ -83,9 +83,8 @@ def _reading(jobs: Jobs, settings: Settings) -> APIRouter:
     def list_jobs(
         cursor: Annotated[int | None, Query(ge=0, lt=2**53)] = None, status: Status | None = None
     ) -> Response:
-        tickets = queue.page(limit=JOBS_A_PAGE + 1, before=cursor, status=status)
-        rows = [(ticket, contents.verdict(home, ticket)) for ticket in tickets[:JOBS_A_PAGE]]
-        older = tickets[JOBS_A_PAGE - 1].number if len(tickets) > JOBS_A_PAGE else None
+        tickets, older = queue.page(JOBS_A_PAGE, cursor, status)
+        rows = [(ticket, contents.verdict(home, ticket)) for ticket in tickets]
         return page("jobs", rows=rows, older=older, status=status, statuses=get_args(Status))
 
     def job_page(id: str, request: Request) -> Response:
