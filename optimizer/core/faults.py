@@ -15,6 +15,9 @@ MALFORMED_CALL = "malformed_call"
 CONTENT_FILTER = "content_filter"
 ALWAYS_FAILS = "request_always_fails"
 NO_TOOLS = "tools_unsupported"
+BROKE_OFF = "the stream ended before the reply did"
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
+"""What reading JSON of an unexpected shape raises."""
 
 
 class BadRequest(OptimizerError):
@@ -78,7 +81,7 @@ class Fault(Exception):
     generation: str = ""
 
     @classmethod
-    def read(cls, status: int, body: Any, headers: Mapping[str, str]) -> "Fault":
+    def read(cls, status: int, body: Any, headers: Mapping[str, str] | None = None) -> "Fault":
         error = _error_in(body)
         if status == 200:
             status = _status_inside(error)
@@ -88,7 +91,7 @@ class Fault(Exception):
             " ".join((_message(error) or str(body or "")).split()),
             code=" ".join(codes),
             param=str(error.get("param") or ""),
-            retry_after=retry_after(headers) or _retry_delay(error),
+            retry_after=retry_after(headers or {}) or _retry_delay(error),
             generation=str(error.get("failed_generation") or ""),
         )
 

@@ -1,5 +1,6 @@
 """The `doctor` command."""
 
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -17,13 +18,16 @@ def doctor_command(
 ) -> int:
     """Try the sandbox and a model with a few tiny calls, and say how to mend what fails."""
     from optimizer.engine.cli.terminal import console, styled
-    from optimizer.engine.doctor import examine
+    from optimizer.engine.doctor import check_model
     from optimizer.engine.journal.store import encode
+    from optimizer.engine.models import default_model
     from optimizer.engine.reports.numbers import counted
+    from optimizer.sandbox import checkup
 
     out = console(stderr=json)
     checks = []
-    for check in examine(model, lambda notice: out.print(styled(f"        {notice}", "dim"))):
+    calls = check_model(default_model(model), lambda notice: out.print(styled(f"        {notice}", "dim")))
+    for check in chain(checkup.check(), calls):
         checks.append(check)
         detail = f": {check.detail}" if check.detail else ""
         out.print(styled(*_MARKS[check.works]) + styled(f"  {check.name}{detail}"))

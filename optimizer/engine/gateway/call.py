@@ -6,22 +6,21 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import LostRollout, OptimizerError, Stopped, UsageError
-from optimizer.core.faults import CONTENT_FILTER, MALFORMED_CALL, BadRequest
+from optimizer.core.faults import CONTENT_FILTER, MALFORMED_CALL, BadRequest, NoRoute
 from optimizer.core.values import Step
 from optimizer.engine.gateway.formats.base import Event, Request, Translatable
 from optimizer.engine.gateway.formats.embeddings import EmbedContents, Embeddings
 from optimizer.engine.gateway.session import GAVE_UP, Session
 from optimizer.engine.gateway.vectors import VectorCache
 from optimizer.engine.models import Models, chat, is_embedded, tokens
-from optimizer.engine.models.faults import NoRoute
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.models.model import Attempts, Model, Outgoing
 from optimizer.engine.models.pool import Routing
-from optimizer.engine.models.prices import Account
 from optimizer.engine.models.streams import PING, Stream
 
 _MOST_BYTES = 64 << 20
@@ -47,17 +46,10 @@ class Upstream:
             return self.models[self.judge_model or self.routing.serving(asked, sdk=sdk)]
         return self.models[self.routing.serving(asked, session.model, sdk)]
 
-    async def complete(self, model: Model, body: Json, attempts: Attempts) -> Json:
-        request = chat.Chat(model, await model.profile(), body)
-        completion = await self.send(model, request, attempts)
-        if request.made_room(completion, attempts.stream):
-            completion = await self.send(model, request, attempts)
-        return completion
-
     async def send(self, model: Model, request: Outgoing, attempts: Attempts) -> Json:
         if self.meter.limit is not None:
             return await self.meter.send(model, request, attempts)
-        completion = await model.send(request, request.limit, attempts)
+        completion = await model.send(request, attempts)
         if "cost" not in completion["usage"] and not model.free:
             self.unpriced.setdefault(model.name, False)
         for name, told in self.unpriced.items():
@@ -78,8 +70,7 @@ class Call:
         self._session = session
         self._client = client
         self._path = client.headers.get("x-optimize-path", "")
-        self._account = Account()
-        self._attempts = Attempts([self._account, session.account, upstream.meter], stop=session.ended)
+        self._attempts = Attempts([session.account, upstream.meter], stop=session.ended)
         self._choice: Json = {}
 
     async def generate(self, request: Request) -> None:
@@ -125,10 +116,12 @@ class Call:
         if sent.get("seed") is None:
             sent["seed"] = seed
         stream = self._open_stream(request, request.events_for)
-        completion = await self._upstream.complete(model, sent, self._attempts)
+        completion = await chat.complete(model, sent, self._attempts, self._upstream.send)
         self._choice = completion["choices"][0]
         self._session.remember_thoughts(sent["messages"][-1], completion)
-        reply = request.reply_from(self._account.with_whole_cost(completion))
+        reply = request.reply_from(completion)
+        if isinstance(request, Translatable):
+            request.note([reply], completion)
         if not stream:
             return [reply]
         return [event for chunk in stream.held for event in request.events_for(chunk)] + request.ending(reply)
@@ -160,7 +153,7 @@ class Call:
                 self._session.fail(error)
                 problem = error
         refusal = problem if isinstance(problem, BadRequest) else _silent_refusal(name, self._choice)
-        failure = problem or refusal
+        failure, used = problem or refusal, self._attempts.account.usage
         step = Step(
             kind,
             name,
@@ -170,7 +163,7 @@ class Call:
             path=self._path,
             started=started,
             ended=time.time(),
-            usage=self._account.usage if self._account.usage.model_calls else None,
+            usage=used if used.model_calls else None,
         )
         self._session.record(step, refusal, cut_off=self._choice.get("finish_reason") == "length")
         if problem:
@@ -182,9 +175,9 @@ class Call:
         if not request.goes_unchanged_to(model):
             await self._client.reply(200, {request.count_field: tokens.estimate(request.chat)})
             return
-        self._attempts.accounts = ()
+        self._attempts.payers = ()
         with self._session.calling(self._attempts):
-            completion = await model.send(request.counting(model), None, self._attempts)
+            completion = await model.send(request.counting(model), self._attempts)
         await self._client.reply(200, completion["events"][0])
 
     async def embed(self, request: Embeddings | EmbedContents) -> None:
@@ -196,14 +189,11 @@ class Call:
         shown = {"model": model.name, "inputs": len(request.texts), "first": first}
         with self._recorded("step", "embeddings", shown):
             await model.profile()
-            batch = request.batch(model)
-            async with upstream.vectors.look_up(model.name, batch) as found:
-                if found.missing:
-                    completion = await upstream.send(model, batch.forward(found.missing), self._attempts)
-                    found.add(completion["vectors"])
+            send = partial(upstream.send, model, attempts=self._attempts)
+            vectors = await upstream.vectors.embed(model.name, request.batch(model), send)
             await self._notice_giving_up()
-        read = self._account.usage.input_tokens
-        await self._client.reply(200, request.reply_from(found.vectors(), model.id, read))
+        read = self._attempts.account.usage.input_tokens
+        await self._client.reply(200, request.reply_from(vectors, model.id, read))
 
 
 def _silent_refusal(model: str, choice: Json) -> BadRequest | None:

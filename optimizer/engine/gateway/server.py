@@ -4,14 +4,14 @@ import asyncio
 import re
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qs
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import BudgetSpent, OptimizerError, Stopped, UsageError
-from optimizer.core.faults import BadRequest
+from optimizer.core.faults import MISSHAPEN, BadRequest
 from optimizer.core.values import Credentials, Usage
 from optimizer.engine.gateway.call import Call, ChatCompletions, Client, Upstream
 from optimizer.engine.gateway.formats.anthropic import Messages
@@ -21,11 +21,9 @@ from optimizer.engine.gateway.formats.responses import Responses
 from optimizer.engine.gateway.proxy import Proxy
 from optimizer.engine.gateway.session import Session
 from optimizer.engine.models import Models, chat, loop
-from optimizer.engine.models.faults import MISSHAPEN
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.models.model import Attempts
 from optimizer.engine.models.pool import Routing
-from optimizer.engine.models.prices import Account
 
 _OPENAI = re.compile(
     r"POST (?:/v1|(?P<azure>/openai)(?:/v1|/deployments/(?P<deployment>[^/]+))?)?"
@@ -43,7 +41,7 @@ _KEEP_ALIVE_SECONDS = 10**7  # A client may come back to its connection after a 
 _STOPPED = "The run was stopped."
 
 
-class Gateway:
+class Gateway(AbstractContextManager["Gateway"]):
     """`model` serves every name that a program asks for, except those in `keep`.
 
     `named` are the other models that the user named: their providers may serve a program's own names.
@@ -72,13 +70,7 @@ class Gateway:
         self._server = loop.run(self._listen())
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.cancel()
         loop.run(self._stop_listening())
 
@@ -105,14 +97,13 @@ class Gateway:
 
     def complete(self, model: str, body: Json) -> tuple[Json, Usage]:
         """A metered call from this process, to exactly the model named."""
-        chat.check(body)
-        upstream, account = self._upstream, Account()
+        upstream, attempts = self._upstream, Attempts([self.meter])
 
         async def call() -> Json:
             with self._cancellable():
-                return await upstream.complete(upstream.models[model], body, Attempts([account, self.meter]))
+                return await chat.complete(upstream.models[model], body, attempts, upstream.send)
 
-        return loop.run(call()), account.usage
+        return loop.run(call()), attempts.account.usage
 
     async def _answer(self, scope: Json, receive: Any, send: Any) -> None:
         """The ASGI application."""

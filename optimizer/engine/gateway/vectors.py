@@ -5,36 +5,17 @@ import hashlib
 import json
 from array import array
 from collections import OrderedDict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from optimizer.core.chunks import Json
 from optimizer.core.errors import LostRollout
 from optimizer.engine.gateway.formats.embeddings import Batch, Vector
+from optimizer.engine.models.forwarding import Forward
 
 _MOST_NUMBERS = 32 << 20
 """256 MiB, or 21,000 vectors of 1,536 numbers. The one that was used longest ago goes first."""
-
-
-class Found:
-    """The vectors of one batch."""
-
-    def __init__(self, model: str, keys: list[bytes], inputs: list[Any], known: dict[bytes, Vector]) -> None:
-        self.by_key = {key: known[key] for key in keys if key in known}
-        self._new = {key: given for key, given in zip(keys, inputs, strict=True) if key not in known}
-        self.missing = list(self._new.values())
-        self._model = model
-        self._keys = keys
-
-    def add(self, vectors: list[Vector]) -> None:
-        """One for each input that was missing."""
-        if len(vectors) != len(self._new):
-            raise LostRollout(f"{self._model} gave {len(vectors)} vectors for {len(self._new)} inputs.")
-        self.by_key |= {key: array("d", vector) for key, vector in zip(self._new, vectors, strict=True)}
-
-    def vectors(self) -> list[Vector]:
-        return [self.by_key[key] for key in self._keys]
 
 
 class VectorCache:
@@ -43,19 +24,25 @@ class VectorCache:
         self._numbers = 0
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
-    @asynccontextmanager
-    async def look_up(self, model: str, batch: Batch) -> AsyncIterator[Found]:
-        """Keeps what the block adds. Of rollouts that embed one corpus at once, the first pays."""
+    async def embed(
+        self, model: str, batch: Batch, send: Callable[[Forward], Awaitable[Json]]
+    ) -> list[Vector]:
+        """Sends for those that are not known. Of rollouts that embed one corpus at once, the first pays."""
         keys = [_key(model, batch.settings, given) for given in batch.inputs]
-        turn = self._turns.setdefault(hash(tuple(keys)), asyncio.Lock())
-        async with turn:
-            found = Found(model, keys, batch.inputs, self._vectors)
-            yield found
-            for key, vector in found.by_key.items():
+        async with self._turns.setdefault(hash(tuple(keys)), asyncio.Lock()):
+            found = {key: self._vectors[key] for key in keys if key in self._vectors}
+            missing = {key: given for key, given in zip(keys, batch.inputs, strict=True) if key not in found}
+            if missing:
+                made = (await send(batch.forward(list(missing.values()))))["vectors"]
+                if len(made) != len(missing):
+                    raise LostRollout(f"{model} gave {len(made)} vectors for {len(missing)} inputs.")
+                found |= {key: array("d", vector) for key, vector in zip(missing, made, strict=True)}
+            for key, vector in found.items():
                 self._numbers += len(vector) - len(self._vectors.pop(key, ()))
                 self._vectors[key] = vector
             while self._numbers > _MOST_NUMBERS:
                 self._numbers -= len(self._vectors.popitem(last=False)[1])
+        return [found[key] for key in keys]
 
 
 def _key(*parts: Any) -> bytes:

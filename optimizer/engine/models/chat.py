@@ -1,21 +1,21 @@
 """One chat request to one model: fitted to what the model takes, with every endpoint's reply in one shape."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from optimizer.core import chunks, reasoning
 from optimizer.core.chunks import Json, is_json
-from optimizer.core.faults import CONTENT_FILTER, OVERFLOW, BadRequest
+from optimizer.core.faults import BROKE_OFF, CONTENT_FILTER, OVERFLOW, BadRequest, Fault
 from optimizer.core.profile import Profile
 from optimizer.engine.models import histories, names, responses, tokens
-from optimizer.engine.models.faults import BROKE_OFF, Fault
-from optimizer.engine.models.model import Model
+from optimizer.engine.models.endpoint import Endpoint
+from optimizer.engine.models.model import Attempts, Model, Outgoing
 from optimizer.engine.models.prices import count
 from optimizer.engine.models.streams import DONE, PING, Stage, Stream
 from optimizer.engine.models.tokens import LIMITS
 
-if TYPE_CHECKING:
-    from optimizer.engine.models.endpoint import Endpoint
+Send = Callable[[Model, Outgoing, Attempts], Awaitable[Json]]
 
 PROBE: Json = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
 _EMBEDDED_MAX_TOKENS = 2048  # A small model that falls into a loop would otherwise fill its context.
@@ -36,6 +36,18 @@ def check(body: Json) -> None:
     for name in (*LIMITS, "n"):
         if body.get(name) is not None and not (isinstance(body[name], int) and body[name] > 0):
             raise BadRequest(f'"{name}" must be a whole number of at least 1, not {body[name]!r}.')
+
+
+async def complete(model: Model, body: Json, attempts: Attempts, send: Send = Model.send) -> Json:
+    """The reply, whose cost also counts the replies that were thrown away."""
+    check(body)
+    request = Chat(model, await model.profile(), body)
+    reply = await send(model, request, attempts)
+    if request.made_room(reply, attempts.stream):
+        reply = await send(model, request, attempts)
+    if "cost" in reply["usage"]:
+        reply["usage"]["cost"] = attempts.account.spent
+    return reply
 
 
 class Chat:
@@ -65,7 +77,7 @@ class Chat:
         self.unbounded = [f'the tool "{kind}"' for kind in kinds if kind not in ("function", "custom")]
         self.unbounded += [f'"{key}"' for key in _HOSTED if body.get(key) not in (None, [])]
 
-    async def attempt(self, endpoint: "Endpoint", limit: int | None, stream: Stream | None) -> Json:
+    async def attempt(self, endpoint: Endpoint, limit: int | None, stream: Stream | None) -> Json:
         """Made again at once for as long as a refusal shows what to change."""
         body, quirks = self.body, self._model.quirks
         if limit != self._own_limit:
@@ -116,9 +128,7 @@ class Chat:
         if self.limit:
             self.limit += min(_ROOM_TO_THINK, self._profile.context_tokens // 2)
 
-    async def _fetch(
-        self, endpoint: "Endpoint", sent: Json, by_responses: bool, stream: Stream | None
-    ) -> Json:
+    async def _fetch(self, endpoint: Endpoint, sent: Json, by_responses: bool, stream: Stream | None) -> Json:
         url = endpoint.url + ("/responses" if by_responses else "/chat/completions")
         request = responses.request_of(sent) if by_responses else sent
         may_starve = bool(self._own_limit) and not self._has_room

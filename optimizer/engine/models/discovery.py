@@ -5,22 +5,22 @@ import difflib
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import UsageError
+from optimizer.core.faults import MISSHAPEN, Fault
 from optimizer.core.profile import Profile, is_small, parameters_in
 from optimizer.engine.models import prices
 from optimizer.engine.models.embedded import weights
 from optimizer.engine.models.embedded.engine import context_tokens, slots
-from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.engine.models.endpoint import Endpoint
 from optimizer.engine.models.names import PROVIDERS, Provider
 from optimizer.engine.models.retries import FIRST_CONTACT_SECONDS, explain
 
 if TYPE_CHECKING:
-    from optimizer.engine.models.endpoint import Endpoint
     from optimizer.engine.models.model import Model
 
 SELF_HOSTED = ("llama.cpp", "vllm", "ollama", "lmstudio")
@@ -41,14 +41,6 @@ _THINKS = re.compile(
     r"gpt-([5-9]|oss)|(^|/)o[134]\b|claude-[a-z]+-[4-9]|gemini-(2\.5|[3-9])|deepseek-(r|v[4-9])|magistral"
     r"|qwen3|qwq|think"
 )
-
-
-@dataclass(frozen=True)
-class Survey:
-    profile: Profile
-    listing: list[Json] = field(default_factory=list)
-    denial: Fault | None = None
-    """What the endpoint said instead of listing its models."""
 
 
 def guess(name: str, provider: Provider | None) -> Profile:
@@ -80,32 +72,36 @@ def _entry_of(model: str, listing: list[Json]) -> Json | None:
     return next((entry for entry in listing if entry.get("id") in spellings), None)
 
 
-async def survey(model: "Model") -> Survey:
+async def survey(model: "Model", listing: list[Json] | None = None) -> Profile:
+    """`listing` is the endpoint's list of models, if it has been fetched."""
     guessed = guess(model.name, model.provider)
     if model.provider is None:
-        return Survey(guessed)
+        return guessed
     endpoint = model.endpoint or model.connect()
-    listing, denial = await _list_models(model, endpoint)
+    if listing is None:
+        listing, _ = await _list_models(model, endpoint)
     profile = await _corrected(guessed, endpoint, listing)
     if profile.server == "ollama" and profile.context_tokens < _ROOMY_CONTEXT:
         model.notify(
             f"Ollama gives {model.name} a context of {profile.context_tokens:,} tokens, and silently "
             "drops what does not fit. For more, start it with OLLAMA_CONTEXT_LENGTH=16384."
         )
-    return Survey(replace(profile, context_tokens=context_tokens(profile.context_tokens)), listing, denial)
+    return replace(profile, context_tokens=context_tokens(profile.context_tokens))
 
 
-async def check(model: "Model", endpoint: "Endpoint") -> None:
+async def check(model: "Model", endpoint: Endpoint) -> None:
     """Raises UsageError for a wrong address, key, region or name."""
-    found = await model.survey()
-    if fault := await _objection(model, endpoint, found):
-        listed = [str(entry.get("id")).removeprefix("models/") for entry in found.listing]
+    listing, denial = await _list_models(model, endpoint) if model.provider else ([], None)
+    model.surveyed = model.surveyed or await survey(model, listing)
+    if fault := await _objection(model, endpoint, listing, denial):
+        listed = [str(entry.get("id")).removeprefix("models/") for entry in listing]
         alike = [name for name in difflib.get_close_matches(model.id, listed) if name != model.id]
         hint = f" It lists {', '.join(alike)}." if alike and not model.name.startswith("azure/") else ""
         raise UsageError(f"{explain(model, fault, endpoint)}{hint}")
 
 
-async def _list_models(model: "Model", endpoint: "Endpoint") -> tuple[list[Json], Fault | None]:
+async def _list_models(model: "Model", endpoint: Endpoint) -> tuple[list[Json], Fault | None]:
+    """Its entries, or what the endpoint said instead."""
     deadline = time.monotonic() + FIRST_CONTACT_SECONDS
     while True:
         try:
@@ -123,17 +119,16 @@ async def _list_models(model: "Model", endpoint: "Endpoint") -> tuple[list[Json]
         return [entry for entry in entries if isinstance(entry, dict)], None
 
 
-async def _get(model: "Model", endpoint: "Endpoint", route: str) -> Any:
+async def _get(model: "Model", endpoint: Endpoint, route: str) -> Any:
     own = PROVIDERS["anthropic"].own_headers(endpoint.key) if model.name.startswith("anthropic/") else None
     return await endpoint.fetch(endpoint.url + route, headers=own, seconds=_ASKING_SECONDS)
 
 
-async def _objection(model: "Model", endpoint: "Endpoint", found: Survey) -> Fault | None:
+async def _objection(model: "Model", endpoint: Endpoint, listing: list[Json], denial: Fault | None) -> Fault | None:
     """The list of models is optional and may leave out aliases, so only a refusal counts."""
-    denial = found.denial
     # A key may be allowed to chat but not to read the list.
     denied = denial and denial.cause in ("key", "region") and not re.search("scope|permission", denial.text)
-    unlisted = bool(found.listing) and not _entry_of(model.id, found.listing)
+    unlisted = bool(listing) and not _entry_of(model.id, listing)
     if not (denied or unlisted or model.name.startswith("azure/")):  # Azure's list has no deployments.
         return None
     try:
@@ -151,7 +146,7 @@ async def _objection(model: "Model", endpoint: "Endpoint", found: Survey) -> Fau
     return None
 
 
-async def _corrected(guessed: Profile, endpoint: "Endpoint", listing: list[Json]) -> Profile:
+async def _corrected(guessed: Profile, endpoint: Endpoint, listing: list[Json]) -> Profile:
     """`guessed`, corrected by the endpoint's list of models and by the routes of the server that made it."""
     model = guessed.name.partition("/")[2]
     entry = _entry_of(model, listing) or {}
@@ -200,7 +195,7 @@ def _listed(entry: Json) -> dict[str, Any]:
     return facts
 
 
-async def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Json) -> None:
+async def _ask_llama_cpp(facts: dict[str, Any], endpoint: Endpoint, entry: Json) -> None:
     facts.update(server="llama.cpp", grammar=True)
     parameters = (entry.get("meta") or {}).get("n_params")
     facts["small"] = is_small(parameters or parameters_in(entry["id"]))
@@ -212,7 +207,7 @@ async def _ask_llama_cpp(facts: dict[str, Any], endpoint: "Endpoint", entry: Jso
     facts["reasoning"] = "think" in properties["chat_template"]
 
 
-async def _ask_lm_studio(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
+async def _ask_lm_studio(facts: dict[str, Any], endpoint: Endpoint, model: str) -> None:
     listing = (await endpoint.fetch(f"{endpoint.root}/api/v0/models", seconds=_ASKING_SECONDS))["data"]
     entry = _entry_of(model, listing) or {}
     facts["server"] = "lmstudio"
@@ -220,7 +215,7 @@ async def _ask_lm_studio(facts: dict[str, Any], endpoint: "Endpoint", model: str
     facts["images"] = entry.get("type") == "vlm"
 
 
-async def _ask_ollama(facts: dict[str, Any], endpoint: "Endpoint", model: str) -> None:
+async def _ask_ollama(facts: dict[str, Any], endpoint: Endpoint, model: str) -> None:
     shown = await endpoint.fetch(f"{endpoint.root}/api/show", {"model": model}, seconds=_ASKING_SECONDS)
     size = shown["details"]["parameter_size"]
     facts["server"] = "ollama"

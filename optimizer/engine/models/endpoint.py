@@ -5,14 +5,15 @@ import json
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import httpx2
-
 from optimizer.core.chunks import Json
-from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.core.faults import MISSHAPEN, Fault
 from optimizer.engine.models.streams import DONE, PING, Listener
+
+if TYPE_CHECKING:  # It is slow to import, and most commands call no model.
+    import httpx2
 
 _CONNECT_SECONDS = 5.0
 _LONGEST_MESSAGE = 600
@@ -23,6 +24,8 @@ class Endpoint:
     """Every failure is raised as a `Fault`, whose text never holds the key."""
 
     def __init__(self, url: str, key: str, *, headers: Mapping[str, str], timeout: float) -> None:
+        import httpx2
+
         parts = urlsplit(url)
         self.url = url
         """Where its OpenAI-compatible routes lie."""
@@ -73,7 +76,9 @@ class Endpoint:
     @asynccontextmanager
     async def _response(
         self, url: str, body: Json | None, headers: Mapping[str, str] | None, seconds: float | None
-    ) -> AsyncIterator[httpx2.Response]:
+    ) -> AsyncIterator["httpx2.Response"]:
+        import httpx2
+
         request = self.client.stream(
             "GET" if body is None else "POST",
             url,
@@ -111,7 +116,7 @@ def _json(content: bytes) -> Any:
         return content.decode(errors="replace")
 
 
-async def _whole(response: httpx2.Response) -> Any:
+async def _whole(response: "httpx2.Response") -> Any:
     reply = _json(await response.aread())
     if isinstance(reply, str) and reply.lstrip().startswith("<"):
         raise Fault(502, "a web page instead of JSON", "web_page")

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.engine.models.faults import MISSHAPEN, Fault
+from optimizer.core.faults import MISSHAPEN, Fault
+from optimizer.engine.models.endpoint import Endpoint
 from optimizer.engine.models.model import Model
 from optimizer.engine.models.streams import DONE, Stage, Stream
-
-if TYPE_CHECKING:
-    from optimizer.engine.models.endpoint import Endpoint
 
 
 @dataclass
@@ -34,7 +32,7 @@ class Forward:
     unseen_input: int = 0
     unbounded: list[str] = field(default_factory=list)
 
-    async def attempt(self, endpoint: "Endpoint", limit: int | None, stream: Stream | None) -> Json:
+    async def attempt(self, endpoint: Endpoint, limit: int | None, stream: Stream | None) -> Json:
         """The completion has the provider's own reply, or its events, under "events"."""
         provider, quirks = self.model.provider, self.model.quirks
         url = (endpoint.root if self.own else endpoint.url) + self.path

@@ -50,7 +50,7 @@ class Meter(Account):
         model.require_price()
         price = model.price
         if not (price and (price.input or price.output)):
-            return await model.send(request, request.limit, attempts)
+            return await model.send(request, attempts)
         _refuse_if_unbounded(request)
         input_tokens = tokens.most_input(request.body, model.name) + request.unseen_input
         dearest = price.at_most(input_tokens, request.body)
@@ -96,7 +96,7 @@ class Meter(Account):
         self._reserved.append(reserved := worst + billing.surcharge)
         billing.running += 1
         try:
-            reply = await model.send(request, limit, attempts)
+            reply = await model.send(request, attempts, limit)
         except BadRequest as refusal:  # A budget for thinking must lie below the limit.
             if request.limit and limit != request.limit and "budget_tokens" in str(refusal):
                 raise BudgetSpent("cost") from None

@@ -6,24 +6,23 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import LostRollout, Stopped, UsageError
+from optimizer.core.faults import Fault
 from optimizer.core.profile import Profile
 from optimizer.engine.models import discovery, names, prices
 from optimizer.engine.models.embedded import weights
 from optimizer.engine.models.embedded.engine import Engine, setting
-from optimizer.engine.models.faults import Fault
+from optimizer.engine.models.endpoint import Endpoint
 from optimizer.engine.models.prices import Account, Price
 from optimizer.engine.models.quirks import Quirks
 from optimizer.engine.models.retries import Retries, explain
 from optimizer.engine.models.streams import Stream
-
-if TYPE_CHECKING:
-    from optimizer.engine.models.endpoint import Endpoint
 
 _ENDPOINT_SECONDS = 600
 _EMBEDDED_SECONDS = 3600
@@ -42,7 +41,7 @@ class Outgoing(Protocol):
     unbounded: list[str]
     """What in it makes the provider bill for more than it shows."""
 
-    async def attempt(self, endpoint: "Endpoint", limit: int | None, stream: Stream | None) -> Json:
+    async def attempt(self, endpoint: Endpoint, limit: int | None, stream: Stream | None) -> Json:
         """The reply as a chat completion. Raises Fault."""
 
     def probe(self) -> "Outgoing":
@@ -53,10 +52,12 @@ class Outgoing(Protocol):
 class Attempts:
     """What a caller and the attempts at its call tell each other."""
 
-    accounts: Sequence[Account] = ()
+    payers: Sequence[Account] = ()
     """Each is charged for every request that is billed, even one whose reply is thrown away."""
     stream: Stream | None = None
     stop: threading.Event = field(default_factory=threading.Event)
+    account: Account = field(default_factory=Account)
+    """Of this call alone."""
     held_up: bool = False
     """Whether the call has had to wait for an endpoint that failed, or for room under the cap."""
 
@@ -77,7 +78,7 @@ class Model:
         self.endpoint: Endpoint | None = None
         self.engine: Engine | None = None
         self.quirks = Quirks(name, notify)
-        self.surveyed: discovery.Survey | None = None
+        self.surveyed: Profile | None = None
         self.warned_at = -float("inf")
         """When the user was last told of an outage."""
         self._given = given
@@ -85,8 +86,11 @@ class Model:
         self._connecting = threading.Lock()
         self._closed = False
 
-    async def send(self, request: Outgoing, limit: int | None, attempts: Attempts) -> Json:
-        """The reply as a chat completion. It always has `usage`, with `cost` where the price is known."""
+    async def send(self, request: Outgoing, attempts: Attempts, limit: int | None = None) -> Json:
+        """The reply as a chat completion. It always has `usage`, with `cost` where the price is known.
+
+        `limit` takes the place of the request's own.
+        """
         endpoint = self.endpoint or await asyncio.to_thread(self.connect)
         stream, retries = attempts.stream, None
         while not (self._closed or attempts.stop.is_set()):
@@ -94,7 +98,7 @@ class Model:
                 broken = self.quirks.broken_streams
                 stream.restart(whole=bool(broken) and _identity(request) in broken)
             try:
-                return await self.attempt(endpoint, request, limit, attempts)
+                return await self.attempt(endpoint, request, limit or request.limit, attempts)
             except Fault as raised:
                 fault = endpoint.without_secrets(raised)
             if self._closed:
@@ -110,7 +114,7 @@ class Model:
         raise Stopped(f"The call to {self.name} was stopped.")
 
     async def attempt(
-        self, endpoint: "Endpoint", request: Outgoing, limit: int | None, attempts: Attempts
+        self, endpoint: Endpoint, request: Outgoing, limit: int | None, attempts: Attempts
     ) -> Json:
         stream = attempts.stream
         try:
@@ -126,7 +130,7 @@ class Model:
 
     def _charge(self, request: Outgoing, completion: Json, attempts: Attempts) -> Json:
         usage = prices.settled_usage(request.body, completion, self.price)
-        for account in attempts.accounts:
+        for account in (attempts.account, *attempts.payers):
             account.add(usage)
         return usage
 
@@ -137,7 +141,7 @@ class Model:
             return named
         if self.free:
             return None
-        self_hosted = self.surveyed and self.surveyed.profile.server in discovery.SELF_HOSTED
+        self_hosted = self.surveyed and self.surveyed.server in discovery.SELF_HOSTED
         listed = None if self_hosted else self._list_price
         # A price given without a name is that of a chat model, and not of the embeddings beside it.
         return listed if listed and not listed.output else self._given.get("") or listed
@@ -147,6 +151,7 @@ class Model:
         return prices.list_price(self.id, self.provider) if self.provider else None
 
     def require_price(self, needed_by: str = "--max-cost") -> None:
+        """Raises UsageError if what its calls cost could not be counted."""
         if self.price is None and not self.free:
             raise UsageError(
                 f"{needed_by} needs the price of {self.name}, which is not known. Pass it in dollars per "
@@ -154,25 +159,17 @@ class Model:
             )
 
     async def profile(self) -> Profile:
-        """Neither downloads nor starts an embedded model."""
-        try:
-            return (await self.survey()).profile
-        except UsageError:  # The first call will say what is wrong.
-            return discovery.guess(self.name, self.provider)
-
-    async def survey(self) -> discovery.Survey:
-        """The endpoint is asked about itself once."""
+        """The endpoint is asked about itself once. Neither downloads nor starts an embedded model."""
         async with self._surveying:
-            self.surveyed = self.surveyed or await discovery.survey(self)
-            return self.surveyed
+            with suppress(UsageError):  # The first call will say what is wrong.
+                self.surveyed = self.surveyed or await discovery.survey(self)
+        return self.surveyed or discovery.guess(self.name, self.provider)
 
-    def connect(self) -> "Endpoint":
+    def connect(self) -> Endpoint:
         """Reads the address anew, since a user's tests may point one name at server after server.
 
         It blocks while an embedded model is downloaded and started, if need be.
         """
-        from optimizer.engine.models.endpoint import Endpoint
-
         with self._connecting:
             url, key = self._address()
             if self.endpoint and (self.endpoint.url, self.endpoint.key) == (url, key):

@@ -7,8 +7,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from optimizer.core.chunks import Json
 from optimizer.core.errors import Stopped, UsageError
@@ -16,11 +15,11 @@ from optimizer.core.profile import Profile
 from optimizer.engine.models import chat, discovery, loop
 from optimizer.engine.models.model import Attempts, Model
 from optimizer.engine.models.names import is_embedded, is_qualified
-from optimizer.engine.models.prices import Account, Price, parse_prices
+from optimizer.engine.models.prices import parse_prices
 from optimizer.engine.models.streams import Stream
 
 
-class Models:
+class Models(AbstractContextManager["Models"]):
     """Starts embedded engines and opens clients on first use, and ends them on `close`. Thread-safe."""
 
     def __init__(
@@ -37,9 +36,6 @@ class Models:
         self._models: dict[str, Model] = {}
         self._lock = threading.Lock()
         self._closed = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -62,9 +58,7 @@ class Models:
 
     def check(self, name: str) -> None:
         """Raises UsageError for a bad name, key or address, and spends nothing. Starts an embedded model."""
-        model = self[name]
-        endpoint = model.connect()
-        loop.run(discovery.check(model, endpoint))
+        loop.run(discovery.check(self[name], self[name].connect()))
 
     def serving(self, asked: str | None) -> str:
         """The model that serves a name in a program run with plain `python`."""
@@ -76,22 +70,12 @@ class Models:
             with suppress(UsageError):  # The first call will say what is wrong.
                 model.connect()
         # A listener may ask while it holds a lock for which a notice on the loop is waiting.
-        return model.surveyed.profile if model.surveyed else loop.run(model.profile())
-
-    def price(self, name: str) -> Price | None:
-        return self[name].price
-
-    def require_price(self, name: str, needed_by: str = "--max-cost") -> None:
-        """Raises UsageError if a cost cap could not be kept on this model."""
-        self[name].require_price(needed_by)
-
-    def share(self, name: str) -> dict[str, str]:
-        return self[name].share()
+        return model.surveyed or loop.run(model.profile())
 
     def complete(self, name: str, body: Json) -> Json:
         """One chat completion, past the gateway. It has `usage`, with `cost` where the price is known."""
         self[name].connect()
-        return loop.run(_chat(self[name], body, None))
+        return loop.run(chat.complete(self[name], body, Attempts()))
 
     def stream(self, name: str, body: Json) -> Iterator[Json]:
         """`complete` in chunks, the last of which has `usage` and no choices."""
@@ -102,7 +86,7 @@ class Models:
 
         self[name].connect()
         stream = Stream(listen)
-        call = loop.start(_chat(self[name], body, stream))
+        call = loop.start(chat.complete(self[name], body, Attempts(stream=stream)))
         call.add_done_callback(lambda _: arrived.put(None))
         try:
             yield from filter(None, iter(arrived.get, None))
@@ -111,16 +95,6 @@ class Models:
             call.cancel()
         yield from stream.held
         yield {**completion, "object": "chat.completion.chunk", "choices": []}
-
-
-async def _chat(model: Model, body: Json, stream: Stream | None) -> Json:
-    chat.check(body)
-    request, account = chat.Chat(model, await model.profile(), body), Account()
-    attempts = Attempts([account], stream)
-    reply = await model.send(request, request.limit, attempts)
-    if request.made_room(reply, stream):
-        reply = await model.send(request, request.limit, attempts)
-    return account.with_whole_cost(reply)
 
 
 class Routing:

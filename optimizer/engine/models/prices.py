@@ -85,12 +85,6 @@ class Account:
             self.spent if "cost" in bill else so_far.cost,
         )
 
-    def with_whole_cost(self, completion: Json) -> Json:
-        """A call's reply, whose cost also counts the replies that were thrown away."""
-        if "cost" not in completion["usage"]:
-            return completion
-        return {**completion, "usage": {**completion["usage"], "cost": self.spent}}
-
 
 def _calculate(model: "Listed", tiers: Json, counts: dict[str, int]) -> Any:
     import genai_prices

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Collection, Hashable
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import MALFORMED_CALL
+from optimizer.core.faults import MALFORMED_CALL, Fault
 from optimizer.core.profile import Profile
 from optimizer.engine.models import effort
-from optimizer.engine.models.faults import Fault
 from optimizer.engine.models.histories import REPAIRS
 from optimizer.engine.models.tokens import LIMITS
 

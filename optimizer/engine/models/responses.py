@@ -4,7 +4,7 @@ from typing import Any
 
 from optimizer.core import chunks, reasoning
 from optimizer.core.chunks import Json
-from optimizer.engine.models.faults import Fault
+from optimizer.core.faults import Fault
 from optimizer.engine.models.tokens import limit_of
 
 SAME = ("temperature", "top_p", "parallel_tool_calls", "user", "service_tier", "prompt_cache_key")

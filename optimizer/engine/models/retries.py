@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from optimizer.core.errors import OptimizerError, Outage, UsageError
-from optimizer.core.faults import ALWAYS_FAILS, BadRequest
-from optimizer.engine.models.faults import Fault, NoRoute
+from optimizer.core.faults import ALWAYS_FAILS, BadRequest, Fault, NoRoute
+from optimizer.engine.models.endpoint import Endpoint
 from optimizer.engine.models.names import Provider
 
 if TYPE_CHECKING:
-    from optimizer.engine.models.endpoint import Endpoint
     from optimizer.engine.models.model import Attempts, Model, Outgoing
 
 FIRST_CONTACT_SECONDS = 2.0
@@ -36,7 +35,7 @@ class Retries:
         self._since = time.monotonic()
         self._failures = self._breakdowns = self._good_probes = 0
 
-    async def wait_after(self, fault: Fault, endpoint: "Endpoint") -> None:
+    async def wait_after(self, fault: Fault, endpoint: Endpoint) -> None:
         """Returns when it is time for another attempt, and raises if there should be none.
 
         If the request goes on failing between tiny probes that succeed, the fault is in the request, and
@@ -64,7 +63,7 @@ class Retries:
             self._good_probes = 0
             await asyncio.sleep(self._pause(fault, endpoint, waited))
 
-    def _lasts(self, fault: Fault, endpoint: "Endpoint", waited: float) -> bool:
+    def _lasts(self, fault: Fault, endpoint: Endpoint, waited: float) -> bool:
         model = self._model
         if fault.cause == "unreachable":
             tried_enough = waited >= FIRST_CONTACT_SECONDS or not model.patience
@@ -74,7 +73,7 @@ class Retries:
         # 500 is the embedded engine's answer to a prompt that it cannot use.
         return fault.cause != "passing" or (not model.provider and fault.status == 500)
 
-    async def _probe_succeeds(self, endpoint: "Endpoint") -> bool:
+    async def _probe_succeeds(self, endpoint: Endpoint) -> bool:
         probe = self._request.probe()
         try:
             await self._model.attempt(endpoint, probe, probe.limit, replace(self._attempts, stream=None))
@@ -82,7 +81,7 @@ class Retries:
             return False
         return True
 
-    def _pause(self, fault: Fault, endpoint: "Endpoint", waited: float) -> float:
+    def _pause(self, fault: Fault, endpoint: Endpoint, waited: float) -> float:
         """How long to wait before the next attempt. Raises Outage if there should be none."""
         model = self._model
         left = model.patience - waited
@@ -109,7 +108,7 @@ def _backoff(failures: int) -> float:
     return min(doubled, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
 
 
-def explain(model: "Model", fault: Fault, endpoint: "Endpoint") -> OptimizerError:
+def explain(model: "Model", fault: Fault, endpoint: Endpoint) -> OptimizerError:
     """The error for a fault that another try would not mend."""
     if fault.cause == "request" or model.provider is None:
         message = f"{model.name} refused the request ({fault.said})."

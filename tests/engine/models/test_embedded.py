@@ -125,7 +125,7 @@ def test_the_engine_dies_with_a_killed_parent(gguf):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux builds need libgomp.")
 def test_a_machine_without_libgomp_borrows_one(gguf, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTIMIZE_CACHE", str(tmp_path))
-    monkeypatch.setattr(engine, "_loads", lambda library: False)
+    monkeypatch.setattr(engine, "_OPENMP", "libabsent.so")
     with Models() as models:
         assert text(models.complete(f"local/{gguf}", ask("Hi", max_tokens=2)))
         process = engine_at(*models.share(f"local/{gguf}").values())

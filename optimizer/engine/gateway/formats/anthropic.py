@@ -6,11 +6,10 @@ from copy import deepcopy
 from typing import Any
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import CONTENT_FILTER
+from optimizer.core.faults import BROKE_OFF, CONTENT_FILTER, Fault
 from optimizer.engine.gateway.formats import base
 from optimizer.engine.models import names
 from optimizer.engine.models.chat import PROBE
-from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
 from optimizer.engine.models.model import Model
 from optimizer.engine.models.prices import count
@@ -76,7 +75,7 @@ class Messages(base.Translatable):
     def error_event(self, status: int, error: Json) -> Json:
         return {"type": "error", "error": error}
 
-    def _reply(self, completion: Json) -> Json:
+    def reply_from(self, completion: Json) -> Json:
         choice, usage = completion["choices"][0], completion["usage"]
         message = choice["message"]
         calls = message.get("tool_calls") or ()
@@ -98,10 +97,24 @@ class Messages(base.Translatable):
         }
 
     def stream_of(self, events: list[Json]) -> list[base.Event]:
-        return list(_events(events[0]) if events[0]["type"] == "message" else events)
+        return list(self._split(events[0]) if events[0]["type"] == "message" else events)
 
-    def _split(self, reply: Json) -> list[Json]:
-        return list(_events(reply))
+    def _split(self, reply: Json) -> Iterator[Json]:
+        yield {"type": "message_start", "message": {**reply, "content": [], "stop_reason": None}}
+        for index, block in enumerate(reply["content"]):
+            start, delta = block, None
+            if block["type"] == "text":
+                start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+            elif block["type"] == "tool_use":
+                start = {**block, "input": {}}
+                delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            yield {"type": "content_block_start", "index": index, "content_block": start}
+            if delta:
+                yield {"type": "content_block_delta", "index": index, "delta": delta}
+            yield {"type": "content_block_stop", "index": index}
+        ending = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
+        yield {"type": "message_delta", "delta": ending, "usage": reply["usage"]}
+        yield {"type": "message_stop"}
 
     def _as_chat(self) -> Json:
         body = self.body
@@ -249,21 +262,3 @@ def _join(events: list[Json]) -> Json:
         if arguments := block.get("partial_json"):
             block["input"] = base.arguments_of({"function": {"arguments": arguments}})
     return {**reply, "content": list(blocks.values())}
-
-
-def _events(reply: Json) -> Iterator[Json]:
-    yield {"type": "message_start", "message": {**reply, "content": [], "stop_reason": None}}
-    for index, block in enumerate(reply["content"]):
-        start, delta = block, None
-        if block["type"] == "text":
-            start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
-        elif block["type"] == "tool_use":
-            start = {**block, "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        yield {"type": "content_block_start", "index": index, "content_block": start}
-        if delta:
-            yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    ending = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
-    yield {"type": "message_delta", "delta": ending, "usage": reply["usage"]}
-    yield {"type": "message_stop"}

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from optimizer.core.chunks import Json
@@ -64,7 +64,7 @@ class Translatable(Request):
     def _as_chat(self) -> Json: ...
 
     @abstractmethod
-    def _split(self, reply: Json) -> list[Json]:
+    def _split(self, reply: Json) -> Iterable[Json]:
         """The events that would have delivered a whole reply, with its text in one."""
 
     @abstractmethod
@@ -89,22 +89,14 @@ class Translatable(Request):
         if not (text := "".join(delta.get("content") or "" for delta in deltas)):
             return []
         choice = {"message": {"content": text}, "finish_reason": None}
-        events = self._split(self._reply({**chunk, "choices": [choice], "usage": _NO_USAGE}))
+        events = list(self._split(self.reply_from({**chunk, "choices": [choice], "usage": _NO_USAGE})))
         start = self.events_before_text if self._has_said else 0
         self._has_said = True
         return self._stamped(events[start : self.events_before_text + 1])
 
     def ending(self, reply: Json) -> list[Event]:
         start = self.events_before_text + 1 if self._has_said else 0
-        return self._stamped(self._split(reply)[start:])
-
-    def reply_from(self, completion: Json) -> Json:
-        reply = self._reply(completion)
-        self.note([reply], completion)
-        return reply
-
-    @abstractmethod
-    def _reply(self, completion: Json) -> Json: ...
+        return self._stamped(list(self._split(reply))[start:])
 
     def _stamped(self, events: list[Json]) -> list[Event]:
         """Events of our own making, as they go out."""

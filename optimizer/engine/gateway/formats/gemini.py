@@ -6,10 +6,9 @@ from typing import Any
 from urllib.parse import quote
 
 from optimizer.core.chunks import Json
-from optimizer.core.faults import CONTENT_FILTER
+from optimizer.core.faults import BROKE_OFF, CONTENT_FILTER, Fault
 from optimizer.engine.gateway.formats import base
 from optimizer.engine.models.chat import PROBE
-from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
 from optimizer.engine.models.model import Model
 from optimizer.engine.models.prices import count
@@ -86,7 +85,7 @@ class GenerateContent(base.Translatable):
     def error_event(self, status: int, error: Json) -> Json:
         return {"error": {"code": status, "message": error["message"], "status": error["code"]}}
 
-    def _reply(self, completion: Json) -> Json:
+    def reply_from(self, completion: Json) -> Json:
         usage = completion["usage"]
         return {
             "candidates": [_candidate(choice, index) for index, choice in enumerate(completion["choices"])],

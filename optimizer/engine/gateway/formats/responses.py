@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from optimizer.core.chunks import Json
+from optimizer.core.faults import BROKE_OFF, Fault
 from optimizer.engine.gateway.formats import base
 from optimizer.engine.models import responses
 from optimizer.engine.models.chat import PROBE
-from optimizer.engine.models.faults import BROKE_OFF, Fault
 from optimizer.engine.models.forwarding import Forward
 from optimizer.engine.models.model import Model
 from optimizer.engine.models.streams import Stage
@@ -65,13 +65,36 @@ class Responses(base.Translatable):
         )
 
     def stream_of(self, events: list[Json]) -> list[base.Event]:
-        return self._stamped(self._split(events[0])) if "output" in events[0] else list(events)
+        return self._stamped(list(self._split(events[0]))) if "output" in events[0] else list(events)
 
-    def _reply(self, completion: Json) -> Json:
+    def reply_from(self, completion: Json) -> Json:
         return _response(self.body, completion, self.id)
 
-    def _split(self, reply: Json) -> list[Json]:
-        return list(_events(reply))
+    def _split(self, reply: Json) -> Iterator[Json]:
+        begun = {**reply, "status": "in_progress", "usage": None, "incomplete_details": None}
+        begun["output"] = []
+        yield {"type": "response.created", "response": begun}
+        yield {"type": "response.in_progress", "response": begun}
+        for index, item in enumerate(reply["output"]):
+            at = {"item_id": item.get("id"), "output_index": index}
+            blanks: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}
+            empty = {**item, "status": "in_progress", **blanks.get(item["type"], {})}
+            yield {"type": "response.output_item.added", "output_index": index, "item": empty}
+            if item["type"] == "function_call":
+                yield {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}
+                whole = {"name": item["name"], "arguments": item["arguments"]}
+                yield {"type": "response.function_call_arguments.done", **at, **whole}
+            elif item["type"] == "message":
+                for place, part in enumerate(item["content"]):
+                    within, field = {**at, "content_index": place}, "refusal" if "refusal" in part else "text"
+                    yield {"type": "response.content_part.added", **within, "part": {**part, field: ""}}
+                    kind, said = f"response.{part['type']}", {**within, "logprobs": []}
+                    yield {"type": f"{kind}.delta", **said, "delta": part[field]}
+                    yield {"type": f"{kind}.done", **said, field: part[field]}
+                    yield {"type": "response.content_part.done", **within, "part": part}
+            yield {"type": "response.output_item.done", "output_index": index, "item": item}
+        ending = "incomplete" if reply.get("status") == "incomplete" else "completed"
+        yield {"type": f"response.{ending}", "response": reply}
 
     def _stamped(self, events: list[Json]) -> list[base.Event]:
         return [{**event, "sequence_number": next(self._numbers)} for event in events]
@@ -229,34 +252,3 @@ def _response(request: Json, completion: Json, id: str) -> Json:
             **{key: usage[key] for key in ("total_tokens", "cost") if key in usage},
         },
     }
-
-
-def _events(response: Json) -> Iterator[Json]:
-    begun = {**response, "status": "in_progress", "usage": None, "incomplete_details": None}
-    begun["output"] = []
-    yield {"type": "response.created", "response": begun}
-    yield {"type": "response.in_progress", "response": begun}
-    for index, item in enumerate(response["output"]):
-        at = {"item_id": item.get("id"), "output_index": index}
-        blanks: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}
-        empty = {**item, "status": "in_progress", **blanks.get(item["type"], {})}
-        yield {"type": "response.output_item.added", "output_index": index, "item": empty}
-        if item["type"] == "function_call":
-            yield {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}
-            whole = {"name": item["name"], "arguments": item["arguments"]}
-            yield {"type": "response.function_call_arguments.done", **at, **whole}
-        elif item["type"] == "message":
-            for place, part in enumerate(item["content"]):
-                within, field = {**at, "content_index": place}, "refusal" if "refusal" in part else "text"
-                yield {"type": "response.content_part.added", **within, "part": {**part, field: ""}}
-                yield {
-                    "type": f"response.{part['type']}.delta",
-                    **within,
-                    "delta": part[field],
-                    "logprobs": [],
-                }
-                yield {"type": f"response.{part['type']}.done", **within, field: part[field], "logprobs": []}
-                yield {"type": "response.content_part.done", **within, "part": part}
-        yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    ending = "incomplete" if response.get("status") == "incomplete" else "completed"
-    yield {"type": f"response.{ending}", "response": response}

@@ -20,13 +20,8 @@ _ROWS_AT_A_TIME = 2048
 _SMALL_BYTES = 1 << 30  # Four bits a weight ruin a model below this size, and save little.
 
 
-def check(folder: Path, name: str) -> None:
-    """Refuses a model that `convert` would get wrong. Needs only the folder's JSON files."""
-    _read(folder, name)
-
-
 def convert(folder: Path, name: str, out: Path) -> None:
-    config, tokenizer, splitter = _read(folder, name)
+    config, tokenizer, splitter = read(folder, name)
     architecture = _ARCHITECTURES[config["model_type"]]
     shards = sorted(folder.glob("model*.safetensors"))
     small = sum(shard.stat().st_size for shard in shards) < _SMALL_BYTES
@@ -65,7 +60,8 @@ def convert(folder: Path, name: str, out: Path) -> None:
         writer.close()
 
 
-def _read(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Any], str]:
+def read(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """Refuses a model that `convert` would get wrong. Needs only the folder's JSON files."""
     for needed in ("config.json", "tokenizer.json"):
         if not (folder / needed).exists():
             raise _unsupported(name, f"no {needed}")

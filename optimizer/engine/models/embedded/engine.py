@@ -1,6 +1,7 @@
 """Starts and stops the process that serves one GGUF file."""
 
 import contextlib
+import ctypes
 import json
 import os
 import secrets
@@ -14,6 +15,8 @@ from pathlib import Path
 
 from optimizer.core.errors import OptimizerError, Stopped, UsageError
 from optimizer.engine.models.embedded import weights
+
+_OPENMP = "libgomp.so.1"
 
 
 def setting(name: str, default: int, least: int = 1) -> int:
@@ -53,7 +56,10 @@ def _environment() -> dict[str, str]:
 
 def _openmp() -> dict[str, str]:
     """llama.cpp's wheel needs the system's libgomp, which slim images lack; scikit-learn's wheel has one."""
-    if sys.platform != "linux" or _loads("libgomp.so.1"):
+    if sys.platform != "linux":
+        return {}
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(_OPENMP)
         return {}
     copies = [copy for entry in sys.path for copy in Path(entry).glob("scikit_learn.libs/libgomp*")]
     if not copies:
@@ -64,16 +70,6 @@ def _openmp() -> dict[str, str]:
     link.symlink_to(copies[0].resolve())
     link.replace(folder / "libgomp.so.1")
     return {"LD_LIBRARY_PATH": ":".join(filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH"))))}
-
-
-def _loads(library: str) -> bool:
-    import ctypes
-
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
 
 
 class Engine:

@@ -101,22 +101,21 @@ def _obtain_once(repo: str, quantization: str, path: Path, notify: Notify) -> No
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_suffix(".lock"))
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         notify(f"Another process is getting {repo}; waiting for it.")
-        lock.acquire()
-    try:
-        if not path.exists():
-            work = path.with_suffix(".partial")
-            work.mkdir(exist_ok=True)
-            made = _obtain(repo, quantization, work, notify)
-            for file in made.iterdir() if made.is_dir() else [made]:
-                with file.open("rb") as stream:
-                    os.fsync(stream.fileno())
-            made.replace(path)
-            shutil.rmtree(work, ignore_errors=True)
-    finally:
-        lock.release()
+        held = lock.acquire()
+    with held:
+        if path.exists():
+            return
+        work = path.with_suffix(".partial")
+        work.mkdir(exist_ok=True)
+        made = _obtain(repo, quantization, work, notify)
+        for file in made.iterdir() if made.is_dir() else [made]:
+            with file.open("rb") as stream:
+                os.fsync(stream.fileno())
+        made.replace(path)
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def _obtain(repo: str, quantization: str, work: Path, notify: Notify) -> Path:
@@ -159,7 +158,7 @@ def _from_hub(repo: str, work: Path, notify: Notify, quantization: str = "") -> 
     for file in _DESCRIPTION:
         if file in files:
             _download(repo, file, work)
-    convert.check(work, repo)
+    convert.read(work, repo)
     notify(f"Downloading {repo}, once, to {work.parent}.")
     for file in shards:
         _download(repo, file, work)

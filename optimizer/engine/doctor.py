@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import httpx2
 
 from optimizer.core.errors import OptimizerError
-from optimizer.core.values import Credentials, Usage
+from optimizer.core.values import Usage
 from optimizer.engine.gateway import Gateway
 from optimizer.engine.models import BadRequest, Models, Profile
 from optimizer.engine.reports.numbers import counted, dollars
@@ -44,22 +44,15 @@ def check_model(name: str, notify: Callable[[str], None]) -> Iterator[Check]:
         usage = Usage()
         with Gateway(models, model=name) as gateway:
             for title, attempt, mend in _attempts(profile):
-                with gateway.session(0) as session, _calling_with(session.credentials):
-                    check = _tried(title, attempt, mend)
+                with gateway.session(0) as session:
+                    url, token = session.credentials.url, session.credentials.token
+                    with patch.dict(os.environ, OPTIMIZE_GATEWAY_URL=url, OPTIMIZE_GATEWAY_TOKEN=token):
+                        check = _tried(title, attempt, mend)
                 usage += session.usage
                 yield check
                 if session.failure:  # The key, the quota or the endpoint: the next call would fare no better.
                     return
         yield _price(models, profile, usage)
-
-
-@contextmanager
-def _calling_with(credentials: Credentials) -> Iterator[None]:
-    os.environ.update(OPTIMIZE_GATEWAY_URL=credentials.url, OPTIMIZE_GATEWAY_TOKEN=credentials.token)
-    try:
-        yield
-    finally:
-        del os.environ["OPTIMIZE_GATEWAY_URL"], os.environ["OPTIMIZE_GATEWAY_TOKEN"]
 
 
 def _attempts(profile: Profile) -> Iterator[tuple[str, Callable[[], str], str]]:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from optimizer.engine.doctor.model import check_model
+from optimizer.engine.doctor import check_model
 from tests import quiz
 from tests.engine.models.providers.minds import failing
 from tests.engine.models.providers.standins import EVERY, Anthropic, DeepSeek, Together
