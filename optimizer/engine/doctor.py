@@ -139,7 +139,7 @@ def _described(profile: Profile) -> str:
 
 def _price(models: Models, profile: Profile, usage: Usage) -> Check:
     title = "Its price is known"
-    if price := models.price(profile.name):
+    if price := models[profile.name].price:
         rates = f"${price.input:g} in and ${price.output:g} out, for a million tokens."
         return Check(title, True, f"{rates} These {usage.model_calls} calls cost {dollars(usage.cost)}.")
     if profile.free:

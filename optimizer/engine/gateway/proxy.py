@@ -15,7 +15,8 @@ from optimizer.core.values import Credentials
 from optimizer.engine.gateway.session import Session
 from optimizer.engine.models import loop
 from optimizer.sandbox.network.dialer import PLAIN_TCP
-from optimizer.sandbox.network.hosts import Hosts, address
+from optimizer.sandbox.network.hosts import Hosts
+from optimizer.sandbox.network.hosts import address as address
 
 _PORTS = {"http": 80, "https": 443}
 _CONNECT_SECONDS = 30

@@ -124,7 +124,9 @@ async def _get(model: "Model", endpoint: Endpoint, route: str) -> Any:
     return await endpoint.fetch(endpoint.url + route, headers=own, seconds=_ASKING_SECONDS)
 
 
-async def _objection(model: "Model", endpoint: Endpoint, listing: list[Json], denial: Fault | None) -> Fault | None:
+async def _objection(
+    model: "Model", endpoint: Endpoint, listing: list[Json], denial: Fault | None
+) -> Fault | None:
     """The list of models is optional and may leave out aliases, so only a refusal counts."""
     # A key may be allowed to chat but not to read the list.
     denied = denial and denial.cause in ("key", "region") and not re.search("scope|permission", denial.text)

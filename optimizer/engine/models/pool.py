@@ -72,6 +72,9 @@ class Models(AbstractContextManager["Models"]):
         # A listener may ask while it holds a lock for which a notice on the loop is waiting.
         return model.surveyed or loop.run(model.profile())
 
+    def share(self, name: str) -> dict[str, str]:
+        return self[name].share()
+
     def complete(self, name: str, body: Json) -> Json:
         """One chat completion, past the gateway. It has `usage`, with `cost` where the price is known."""
         self[name].connect()

@@ -88,6 +88,6 @@ def _expected_cost(setup: Setup, splits: Splits, cap: int, records: Sequence[Rol
 
 def _cost_on(setup: Setup, role: str, read: float, written: float) -> float | None:
     name = setup.roles[role]
-    if price := setup.models.price(name):
+    if price := setup.models[name].price:
         return price.cost(round(read), round(written))
     return 0.0 if setup.models.describe(name).free else None

@@ -54,7 +54,7 @@ def check(models: Models, names: set[str], options: Options) -> None:
     # Endpoints first: a wrong key should not be found out after a download.
     for name in sorted(names, key=is_embedded):
         if options.max_cost is not None:
-            models.require_price(name)
+            models[name].require_price()
         models.check(name)
 
 
@@ -64,8 +64,8 @@ def check_prices(models: Models, source: Source, options: Options, agent: str) -
         return
     choices = [choice for target in source.targets for choice in target.choices if isinstance(choice, str)]
     for name in filter(None, (agent, options.move_to, *filter(is_qualified, choices))):
-        models.require_price(name, _cost_objective(options))
-    price = models.price(agent)
+        models[name].require_price(_cost_objective(options))
+    price = models[agent].price
     if price is None or not price.cost(1, 1):
         raise UsageError(
             f"{_cost_objective(options)} needs a price, and the baseline's model, {agent}, has none. Pass "
@@ -136,7 +136,7 @@ class Live:
         """A call that has no price would pass for a free one."""
         for step in outcome.steps:
             if step.kind == "model" and step.usage and step.usage.model_calls and step.usage.cost is None:
-                self.models.require_price(step.name, _cost_objective(self.options))
+                self.models[step.name].require_price(_cost_objective(self.options))
 
 
 @contextmanager

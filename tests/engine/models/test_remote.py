@@ -265,7 +265,7 @@ def test_missing_usage_is_estimated_and_priced(serve):
 
 def test_prices_are_given_for_all_or_by_name():
     models = Models(price="1,2; openai/big=$10,20; small=0.1,0.2")
-    found = [models.price(name) for name in ("openai/x", "openai/big", "groq/small", "local", "ollama/x")]
+    found = [models[name].price for name in ("openai/x", "openai/big", "groq/small", "local", "ollama/x")]
     assert [price and price.input for price in found] == [1, 10, 0.1, None, None]
 
 

@@ -79,7 +79,7 @@ def execute(
         if options.model:
             models.check(options.model)
             if options.max_cost is not None:
-                models.require_price(options.model)
+                models[options.model].require_price()
         first = Started(
             run_id,
             "agent",

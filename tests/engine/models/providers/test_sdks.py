@@ -136,7 +136,7 @@ def test_a_tool_loop_is_metered_and_traced_on_any_provider(start, rollout, progr
     provider = start(kind)
     r = rollout(provider.name)
     assert program(r).hunt(streamed) == FOUND
-    usage, price = r.session.usage, r.models.price(provider.name)
+    usage, price = r.session.usage, r.models[provider.name].price
     read, written = map(sum, zip(*provider.billed, strict=True))
     assert (usage.input_tokens, usage.output_tokens) == (read, written)
     assert r.gateway.meter.spent == pytest.approx(price.cost(read, written))
