@@ -143,7 +143,7 @@ class FinalTest:
             return tuple(end * width for end in ends), batches
         by_leader: dict[str, list[str]] = {}
         for task in splits.test:
-            by_leader.setdefault(splits.leaders.get(task, task), []).append(task)
+            by_leader.setdefault(splits.group_of(task), []).append(task)
         groups = list(by_leader.values())
         # A task that is run again is no new evidence, so the design of several looks would not hold.
         repeats_tasks = not self.pairs.tasks.isdisjoint(splits.test)
@@ -170,7 +170,7 @@ class FinalTest:
         return Look(gain, self.pairs.saving(tail), self.margin, tail)
 
     def _note_earlier_rounds(self) -> None:
-        if reused := rounds.reused(self.journal, self.splits, self.number):
+        if reused := len(set(self.splits.test) - set(rounds.unseen_tasks(self.journal, self.splits))):
             looks = sum(bool(concluded.result.gain) for concluded in self.journal.all(Concluded))
             self._note(
                 f"This is look {looks + 1} at the test split: {reused} of its {len(self.splits.test)} tasks "

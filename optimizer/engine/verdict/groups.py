@@ -4,11 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 from optimizer.core.values import Task
-from optimizer.engine.program.tasks import files_hash, identity
-from optimizer.engine.verdict.wordings import Asked, rewordings
+from optimizer.engine.program.tasks.hashes import files_hash, identity
+from optimizer.engine.verdict.wordings import rewordings
 
 Group = list[Task]
 Link = tuple[int, int]
@@ -38,15 +39,17 @@ class Grouping:
 
 def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -> Grouping:
     """`columns` are those of the metadata that the program reads. By default it reads all."""
-    asked = [Asked([task.input, _read(task, columns)], _answer(task)) for task in tasks]
+    answers = list(map(_answer, tasks))
     questions = [(identity(task), _text(_read(task, columns))) for task in tasks]
-    duplicates = list(_same(zip(questions, (one.answer for one in asked), strict=True)))
-    copies = {copy for _, copy in duplicates}
-    distinct = [position for position in range(len(tasks)) if position not in copies]
-    reworded = _reworded(asked, distinct)
+    duplicates = list(_same(zip(questions, answers, strict=True)))
+    distinct = sorted(set(range(len(tasks))) - {copy for _, copy in duplicates})
+    shown = [[tasks[at].input, _read(tasks[at], columns)] for at in distinct]
+    alike = _connected(len(distinct), rewordings(shown, [answers[at] for at in distinct]))
+    largest = max(2, LARGEST_SHARE_OF_WORDINGS * len(distinct))
+    reworded = [[distinct[at] for at in found] for found in alike if 2 <= len(found) <= largest]
     declared = list(_same(task.group for task in tasks))
 
-    links = [*duplicates, *(link for found in reworded for link in _chain(found)), *declared]
+    links = [*duplicates, *chain(*map(pairwise, reworded)), *declared]
     groups = [[tasks[position] for position in found] for found in _connected(len(tasks), links)]
     notices = []
     if duplicates:
@@ -54,7 +57,7 @@ def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -
     if reworded:
         notices.append(
             f"Near-duplicates: {sum(map(len, reworded)):,} tasks are wordings of {len(reworded):,} "
-            f"{_example(tasks, (reworded[0][0], reworded[0][1]), 'resembles')}."
+            f"{_example(tasks, reworded[0], 'resembles')}."
         )
     if declared:
         notices.append(f"Declared groups: {len({task.group for task in tasks} - {None}):,}.")
@@ -82,13 +85,6 @@ def _labels(tasks: Sequence[Task]) -> dict[str, int]:
     return dict(counts.most_common()) if recur and max(map(len, counts)) <= LONGEST_LABEL else {}
 
 
-def _reworded(asked: Sequence[Asked], distinct: Sequence[int]) -> list[list[int]]:
-    """The positions of each set of near-duplicates."""
-    found = _connected(len(distinct), rewordings([asked[position] for position in distinct]))
-    largest = max(2, LARGEST_SHARE_OF_WORDINGS * len(distinct))
-    return [[distinct[at] for at in members] for members in found if 2 <= len(members) <= largest]
-
-
 def _read(task: Task, columns: Collection[str] | None) -> dict[str, Any]:
     return {name: value for name, value in task.metadata.items() if columns is None or name in columns}
 
@@ -101,8 +97,8 @@ def _text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _example(tasks: Sequence[Task], link: Link, verb: str) -> str:
-    return f'(as "{tasks[link[1]].id}" {verb} "{tasks[link[0]].id}")'
+def _example(tasks: Sequence[Task], positions: Sequence[int], verb: str) -> str:
+    return f'(as "{tasks[positions[1]].id}" {verb} "{tasks[positions[0]].id}")'
 
 
 def _same(keys: Iterable[Hashable]) -> Iterator[Link]:
@@ -111,10 +107,6 @@ def _same(keys: Iterable[Hashable]) -> Iterator[Link]:
     for position, key in enumerate(keys):
         if key is not None and firsts.setdefault(key, position) != position:
             yield firsts[key], position
-
-
-def _chain(positions: Sequence[int]) -> list[Link]:
-    return [(positions[0], position) for position in positions[1:]]
 
 
 def _connected(count: int, links: Iterable[Link]) -> list[list[int]]:

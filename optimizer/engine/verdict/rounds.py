@@ -34,13 +34,15 @@ def record_splits(journal: Journal, splits: Splits) -> None:
 
 def next_round(journal: Journal, splits: Splits, cap: int) -> Splits:
     """The run's splits, with the test that this cap pays for. The tasks that are left are its spare ones."""
-    number = journal.count(Concluded)
-    seen = _seen_groups(journal, splits, number)
-    held = sorted(splits.test + splits.spare, key=lambda task: splits.leaders.get(task, task) in seen)
-    if recorded := journal.get(Decided, f"round/{number}"):
+    unseen = unseen_tasks(journal, splits)
+    held = list(dict.fromkeys(unseen + splits.test + splits.spare))
+    if recorded := journal.get(Decided, f"round/{journal.count(Concluded)}"):
         test, repeats = recorded.value["tasks"], recorded.value["repeats"]
     elif unsettled := to_settle(journal, splits):
-        test, repeats = _longer(splits, _unseen(splits, seen), unsettled, cap)
+        steps = _steps_to_settle(unsettled, splits, cap)
+        test, repeats = (
+            (splits.test, steps) if splits.evidence == "repeats" else (unseen[:steps], splits.repeats)
+        )
     else:
         test, repeats = held[: _size(journal, splits, cap)], splits.repeats
     taken = set(test)
@@ -52,10 +54,17 @@ def to_settle(journal: Journal, splits: Splits) -> Result | None:
     last = journal.last(Concluded)
     if last is None or not last.result.more_pairs:
         return None
-    unseen = _unseen(splits, _seen_groups(journal, splits, journal.count(Concluded)))
-    groups = {splits.leaders.get(task, task) for task in unseen}
+    groups = set(map(splits.group_of, unseen_tasks(journal, splits)))
     enough = splits.evidence == "repeats" or last.result.more_pairs <= len(groups)
     return last.result if enough else None
+
+
+def unseen_tasks(journal: Journal, splits: Splits) -> list[str]:
+    """The held-out tasks whose group no concluded round has run."""
+    earlier = range(OCCURRENCES, OCCURRENCES * (journal.count(Concluded) + 1))
+    records = journal.all(RolledOut, steps=False) if earlier and splits.evidence == "held_out" else ()
+    seen = {splits.group_of(record.task) for record in records if record.occurrence in earlier}
+    return [task for task in splits.test + splits.spare if splits.group_of(task) not in seen]
 
 
 def begin(journal: Journal, splits: Splits, number: int) -> None:
@@ -72,12 +81,6 @@ def earlier_cases(journal: Journal, number: int) -> list[Case]:
         if recorded := journal.get(Decided, f"round/{earlier}"):
             found += cases(recorded.value["tasks"], range(recorded.value["repeats"]), earlier)
     return found
-
-
-def reused(journal: Journal, splits: Splits, number: int) -> int:
-    """How many of this round's tasks an earlier round has had."""
-    seen = _seen_groups(journal, splits, number)
-    return sum(splits.leaders.get(task, task) in seen for task in splits.test)
 
 
 def failed_tests(journal: Journal) -> int:
@@ -102,35 +105,22 @@ def _size(journal: Journal, splits: Splits, cap: int) -> int:
     return size
 
 
-def _longer(splits: Splits, unseen: list[str], unsettled: Result, cap: int) -> tuple[list[str], int]:
-    """The tasks and repeats of a test that goes on."""
-    repeated = splits.evidence == "repeats"
-    pairs_per_step = len(splits.test) if repeated else 1
-    rollouts_per_step = 2 * len(splits.test) if repeated else splits.per_test_task
-    spent = unsettled.usage.rollouts
-    if cap < (needed := spent + rollouts_per_step * math.ceil(FEWEST_PAIRS / pairs_per_step)):
+def _steps_to_settle(unsettled: Result, splits: Splits, cap: int) -> int:
+    if cap < (needed := cap_to_settle(replace(unsettled, more_pairs=FEWEST_PAIRS), splits)):
         raise UsageError(f"More pairs for the final test need --max-rollouts {needed}.")
-    wanted = math.ceil(HEADROOM * (unsettled.more_pairs or 0) / pairs_per_step)
-    steps = min(wanted, (cap - spent) // rollouts_per_step)
-    return (splits.test, steps) if repeated else (unseen[:steps], splits.repeats)
+    pairs, rollouts = _step(splits)
+    wanted = math.ceil(HEADROOM * (unsettled.more_pairs or 0) / pairs)
+    return min(wanted, (cap - unsettled.usage.rollouts) // rollouts)
 
 
 def cap_to_settle(unsettled: Result, splits: Splits) -> int:
     """The cap on rollouts that pays for the pairs which would probably settle it."""
-    pairs = unsettled.more_pairs or 0
+    pairs, rollouts = _step(splits)
+    return unsettled.usage.rollouts + rollouts * math.ceil((unsettled.more_pairs or 0) / pairs)
+
+
+def _step(splits: Splits) -> tuple[int, int]:
+    """The pairs and the rollouts by which a test grows: one more task, or one more repeat of them all."""
     if splits.evidence == "repeats":
-        return unsettled.usage.rollouts + 2 * len(splits.test) * math.ceil(pairs / len(splits.test))
-    return unsettled.usage.rollouts + pairs * splits.per_test_task
-
-
-def _unseen(splits: Splits, seen: set[str]) -> list[str]:
-    return [task for task in splits.test + splits.spare if splits.leaders.get(task, task) not in seen]
-
-
-def _seen_groups(journal: Journal, splits: Splits, number: int) -> set[str]:
-    """Those that a round before this one has run."""
-    if not number or splits.evidence == "repeats":
-        return set()
-    earlier = range(OCCURRENCES, OCCURRENCES * (number + 1))
-    records = journal.all(RolledOut, steps=False)
-    return {splits.leaders.get(one.task, one.task) for one in records if one.occurrence in earlier}
+        return len(splits.test), 2 * len(splits.test)
+    return 1, splits.per_test_task

@@ -94,7 +94,10 @@ class Splits:
         """How many independent pieces of evidence the whole test gives."""
         if self.evidence == "repeats":
             return len(self.test) * self.repeats
-        return len({self.leaders.get(task, task) for task in self.test})
+        return len(set(map(self.group_of, self.test)))
+
+    def group_of(self, task: str) -> str:
+        return self.leaders.get(task, task)
 
     @property
     def heat(self) -> int:

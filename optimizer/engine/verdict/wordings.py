@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
@@ -34,24 +33,16 @@ _WORD = re.compile(rf"[{_UNSPACED}]|\d+(?:[.,]\d+)*|[^\W\d_{_UNSPACED}]+|[+*/=<>
 Words = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Asked:
-    """One task: what the program is shown, and all that a rewording leaves as it is."""
-
-    shown: Any
-    answer: Hashable
-
-
-def rewordings(tasks: Sequence[Asked]) -> Iterator[tuple[int, int]]:
+def rewordings(shown: Sequence[Any], answers: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
     """The positions of pairs that have one answer, and differ only in the wording of one text."""
-    texts = [[(leaf, _words(leaf)) for leaf in _leaves(task.shown)] for task in tasks]
-    vocabulary = _Vocabulary([{word for _, words in own for word in words} for own in texts], tasks)
+    texts = [[(leaf, _words(leaf)) for leaf in _leaves(value)] for value in shown]
+    vocabulary = _Vocabulary([{word for _, words in own for word in words} for own in texts], answers)
     earlier: dict[Hashable, list[tuple[int, Words]]] = defaultdict(list)
-    for position, (task, own) in enumerate(zip(tasks, texts, strict=True)):
+    for position, (answer, own) in enumerate(zip(answers, texts, strict=True)):
         hashes = [hash((slot, leaf)) for slot, (leaf, _) in enumerate(own)]
         whole = sum(hashes)
         for slot, (_, words) in enumerate(own):
-            all_else = (task.answer, slot, whole - hashes[slot])
+            all_else = (answer, slot, whole - hashes[slot])
             neighbours: dict[int, Words] = {}
             for clue in vocabulary.clues(words):
                 neighbours.update(earlier[all_else, clue][-NEIGHBOURS:])
@@ -62,13 +53,13 @@ def rewordings(tasks: Sequence[Asked]) -> Iterator[tuple[int, int]]:
 
 
 class _Vocabulary:
-    def __init__(self, words: Sequence[set[str]], tasks: Sequence[Asked]) -> None:
+    def __init__(self, words: Sequence[set[str]], answers: Sequence[Hashable]) -> None:
         self._counts = Counter(word for own in words for word in own)
-        self._common = COMMON * len(tasks)
+        self._common = COMMON * len(answers)
         self._answers: dict[str, set[Hashable]] = defaultdict(set)
-        for own, task in zip(words, tasks, strict=True):
+        for own, answer in zip(words, answers, strict=True):
             for word in filter(_is_number, own):
-                self._answers[word].add(task.answer)
+                self._answers[word].add(answer)
 
     def clues(self, words: Words) -> list[str]:
         """The rarest words that another task has too. Two wordings must share a word that is not common."""

@@ -76,9 +76,7 @@ def too_deep(place: str) -> UsageError:
     )
 
 
-def _checked(place: str, task: Any, base: Path, folders: dict[str | Path, Path]) -> Task:
-    if not isinstance(task, Task):
-        raise UsageError(f"{place} is a {type(task).__name__}. Write Task(input=..., expected=...).")
+def _checked(place: str, task: Task, base: Path, folders: dict[str | Path, Path]) -> Task:
     if not isinstance(task.metadata, Mapping):
         raise UsageError(f"{place}: metadata must be a dict.")
     given: Any = task.id
@@ -125,8 +123,8 @@ def _check_data(place: str, field: str, value: Any, depth: int) -> None:
     elif isinstance(value, Mapping | list | tuple):
         if depth >= MAX_DEPTH:
             raise too_deep(place)
-        for each in [*value, *value.values()] if isinstance(value, Mapping) else value:
-            _check_data(place, field, each, depth + 1)
+        for part in [*value, *value.values()] if isinstance(value, Mapping) else value:
+            _check_data(place, field, part, depth + 1)
     elif value is not None and not isinstance(value, int):
         raise UsageError(
             f"{place}: {field} holds a {type(value).__name__}, which cannot be recorded. "
@@ -147,7 +145,7 @@ def _files(place: str, field: str, given: Any, base: Path, folders: dict[str | P
                 )
             folders[given] = folder.resolve()
         return folders[given]
-    if not isinstance(given, Mapping) or not all(isinstance(each, str) for each in (*given, *given.values())):
+    if not isinstance(given, Mapping) or not all(isinstance(text, str) for text in (*given, *given.values())):
         raise UsageError(f"{place}: {field} must be a folder's path, or a dict of file name to text.")
     _check_data(place, field, given, 0)
     paths = {PurePosixPath(name): name for name in given}
@@ -156,6 +154,6 @@ def _files(place: str, field: str, given: Any, base: Path, folders: dict[str | P
             raise UsageError(
                 f'{place}: the file name "{name}" leaves the task\'s folder. Use a relative path.'
             )
-        if clash := next((each for each in path.parents if each in paths), None):
+        if clash := next((parent for parent in path.parents if parent in paths), None):
             raise UsageError(f'{place}: "{clash}" is both a file and a folder in {field}. Rename one.')
     return dict(given)

@@ -1,5 +1,6 @@
 """Picks the reader for wherever the tasks are."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,8 @@ from optimizer.engine.program.tasks.workbooks import read_workbook
 _JSON = (".json", ".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv", ".tab")
 _OTHER = (".xls", ".xlsb", ".ods", ".numbers", ".yaml", ".yml", ".toml", ".xml", ".py", ".gz", ".zip")
+_FENCED = re.compile(r"(\s*)```\w*(\n.*\n)```\s*", re.DOTALL)
+"""A file pasted from a chat, with its Markdown fence."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,8 @@ def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Recor
     if zipped or suffix in (".xlsx", ".xlsm"):
         return read_workbook(path, columns)
     text = decoder.read(path)
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced.expand(r"\1\2")
     if suffix in _JSON or (suffix not in _DELIMITED and text.lstrip().startswith(("{", "["))):
         return read_json(path, text, columns)
     return read_delimited(path, text, columns)

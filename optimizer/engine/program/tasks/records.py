@@ -106,7 +106,7 @@ class _Reader:
             begun = f" in the value that begins on line {self._line}" * (error.lineno != self._line)
             raise UsageError(
                 f"{self.path}, line {error.lineno}, column {error.colno}: not valid JSON{begun} "
-                f"({error.msg.removesuffix(' at')}). Check its quotes, commas and brackets."
+                f"({error.msg.removesuffix(' at')}). Check its quotes, commas and brackets; remove comments."
             ) from None
         except RecursionError:
             raise too_deep(place) from None

@@ -11,7 +11,6 @@ from optimizer.engine.program.tasks.checks import Placed
 from optimizer.engine.program.tasks.columns import Columns
 
 PREFIX = "mlflow:"
-PAGE_SIZE = 200
 MOST_RUNS = 50_000
 """That MLflow finds in one search."""
 STORE = "mlflow.db"
@@ -40,33 +39,26 @@ def _tracking_uri(folder: Path) -> str:
     raise UsageError(f"There is no {STORE} here to read traces from. Set MLFLOW_TRACKING_URI to your store.")
 
 
-def _traces(name: str, uri: str) -> Iterator[Any]:
+def _traces(name: str, uri: str) -> list[Any]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     import mlflow
     from mlflow.exceptions import MlflowException
 
-    mlflow.set_tracking_uri(uri)  # Spans that are kept as artifacts are fetched through the global setting.
+    mlflow.set_tracking_uri(uri)
     try:
-        client = mlflow.MlflowClient(uri)
+        client = mlflow.MlflowClient()
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            found = ", ".join(each.name for each in client.search_experiments(max_results=12))
+            found = ", ".join(other.name for other in client.search_experiments(max_results=12))
             raise UsageError(
                 f'MLflow has no experiment "{name}" (found: {found}). Check the name and MLFLOW_TRACKING_URI.'
             )
         is_ours = own_traces(client, experiment.experiment_id)
-        token = None
-        while True:
-            page = client.search_traces(
-                locations=[experiment.experiment_id],
-                order_by=["timestamp_ms ASC"],
-                max_results=PAGE_SIZE,
-                page_token=token,
-            )
-            yield from (trace for trace in page if not is_ours(trace))
-            if not (token := page.token):
-                return
+        traces = mlflow.search_traces(
+            locations=[experiment.experiment_id], order_by=["timestamp_ms ASC"], return_type="list"
+        )
+        return [trace for trace in traces if not is_ours(trace)]
     except MlflowException as error:
         raise UsageError(
             f"MLflow's traces cannot be read: {error.message} Check MLFLOW_TRACKING_URI."
@@ -91,7 +83,7 @@ def own_traces(client: Any, experiment: str) -> Callable[[Any], bool]:
 def _record(trace: Any) -> dict[str, Any]:
     root = next((span for span in trace.data.spans if span.parent_id is None), None)
     request = root.inputs if root else None
-    expectations = {each.name: each.value for each in trace.search_assessments(type="expectation")}
+    expectations = {found.name: found.value for found in trace.search_assessments(type="expectation")}
     return {
         "id": trace.info.trace_id,
         "input": _chief(request, "messages"),

@@ -91,6 +91,8 @@ def test_columns_are_chosen_by_name_and_the_rest_is_metadata(load):
         ("t.csv", 'input,expected\n"  if a:\n    b",5" nail\n', [("  if a:\n    b", '5" nail')]),
         ("t.csv", "input\n" + "a" * 200_000, [("a" * 200_000, None)]),
         ("t.tsv", 'input\texpected\n"Hi" she said\tx\n', [('"Hi" she said', "x")]),
+        ("t.csv", "```csv\ninput,expected\na,b\n```\n", [("a", "b")]),
+        ("t.jsonl", '```json\n{"input": "```a```"}\n```', [("```a```", None)]),
         ("t.TXT", "input\texpected\na\tb\n", [("a", "b")]),
         ("t.json", '[{"Input": {"a": [1]}, "expected": 0}, "b"]', [({"a": [1]}, 0), ("b", None)]),
         ("t.json", '{"version": 1, "tasks": [{"input": "a"}]}', [("a", None)]),
