@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from optimizer.core.values import Access, File, Rollout, Score, Step, Task, Usage
     from optimizer.harness.answers import Code
     from optimizer.harness.attempts import best_of
+    from optimizer.harness.calls.recorder import Request
     from optimizer.harness.calls.recording import parallel, step
     from optimizer.harness.guards import LimitReached
     from optimizer.harness.history import ToolCall
-    from optimizer.harness.interrupts import Rejected, Request, approve, handle, interrupt, reject
+    from optimizer.harness.interrupts import Rejected, approve, handle, interrupt, reject
     from optimizer.harness.loop import BadReply, Conversation, Unfinished, allm, llm
     from optimizer.harness.tool import Tool, ToolError, tool
 
@@ -25,10 +26,11 @@ _HOMES = {
     "core.values": ("Access", "File", "Rollout", "Score", "Step", "Task", "Usage"),
     "harness.answers": ("Code",),
     "harness.attempts": ("best_of",),
+    "harness.calls.recorder": ("Request",),
     "harness.calls.recording": ("parallel", "step"),
     "harness.guards": ("LimitReached",),
     "harness.history": ("ToolCall",),
-    "harness.interrupts": ("Rejected", "Request", "approve", "handle", "interrupt", "reject"),
+    "harness.interrupts": ("Rejected", "approve", "handle", "interrupt", "reject"),
     "harness.loop": ("BadReply", "Conversation", "Unfinished", "allm", "llm"),
     "harness.tool": ("Tool", "ToolError", "tool"),
 }

@@ -10,14 +10,9 @@ from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.harness.calls.plain import fingerprint
-from optimizer.harness.calls.recorder import NOBODY, Answer, Request, Unhandled, active, recorded, users_line
+from optimizer.harness.calls.recorder import NOBODY, Answer, Request, active, recorded, users_line
 from optimizer.harness.calls.recording import wait_for
 from optimizer.harness.calls.tree import current
-
-__all__ = [
-    "Answer", "Paused", "Rejected", "Request", "Unhandled", "approve", "handle", "interrupt", "preapproved",
-    "reject",
-]  # fmt: skip
 
 Handler = Callable[[Request], Answer | Awaitable[Answer | None] | None]
 

@@ -7,6 +7,7 @@ with anything else in it is left to the application's own pydantic.
 import dataclasses
 import json
 import math
+import re
 from collections import abc
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,8 +31,8 @@ _FORMATS: dict[type, tuple[str, Callable[[str], Any]]] = {
     Path: ("path", Path),
     UUID: ("uuid", UUID),
     date: ("date", date.fromisoformat),
-    time: ("time", time.fromisoformat),
-    datetime: ("date-time", lambda text: datetime.fromisoformat(text.replace("Z", "+00:00"))),
+    time: ("time", lambda text: time.fromisoformat(_strict_iso(text))),
+    datetime: ("date-time", lambda text: datetime.fromisoformat(_strict_iso(text))),
 }
 _ARRAYS = {list: list, abc.Sequence: list, tuple: tuple, set: set, frozenset: frozenset}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -199,6 +200,12 @@ def _formatted(name: str, parse: Callable[[str], Any], data: Any) -> Any:
         with suppress(ValueError):
             return parse(data)
     raise Mismatch(f"Input should be a valid {name}")
+
+
+def _strict_iso(text: str) -> str:
+    """Python 3.10 reads no "Z", and a fraction of a second only if it has three digits or six."""
+    padded = re.sub(r"(?<=\.)\d+", lambda fraction: fraction[0].ljust(6, "0")[:6], text)
+    return padded.replace("Z", "+00:00")
 
 
 def _choice(options: abc.Sequence[Any], key: str) -> Shape:

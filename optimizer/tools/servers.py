@@ -41,7 +41,7 @@ def mcp(
     except ImportError as error:
         raise UsageError(
             f"{place}: mcp() needs the mcp package, 1.8 or later ({error}). "
-            f"Install it: {sys.executable} -m pip install 'mcp>=1.8'"
+            f"Install it: {sys.executable} -m pip install --upgrade mcp"
         ) from None
 
     if isinstance(command_or_url, str) and re.match(r"https?://", command_or_url, re.IGNORECASE):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from optimizer import Rejected, UsageError, approve, handle, interrupt, llm, parallel, reject, step, tool
+from optimizer.harness.calls.recorder import Unhandled
 from optimizer.harness.calls.recording import collect
-from optimizer.harness.interrupts import Unhandled
 from optimizer.testing import call
 
 

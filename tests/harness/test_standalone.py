@@ -60,7 +60,7 @@ def test_a_program_runs_on_the_standard_library_alone(scripted, tmp_path, monkey
         "Report(mood='good', counts={'tea': 3})",
         "Hello.",
         "pip install pydantic",
-        "pip install 'mcp>=1.8'",
+        "pip install --upgrade mcp",
         "pip install pathspec",
     ], ran.stderr
     assert "Their names." in json.dumps(requests[0]["tools"])

@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from optimizer import UsageError, interrupt, tool
+from optimizer.harness.calls.recorder import Unhandled
 from optimizer.harness.calls.recording import collect
-from optimizer.harness.interrupts import Unhandled
 from optimizer.harness.schemas import Mismatch
 
 

@@ -101,3 +101,9 @@ def test_every_module_of_the_runtime_imports_there():
     lent = next(FOLDER.glob("tools/*/lib/*/site-packages"))
     code = f"import sys; sys.path += ['metrics', '{lent}']; import optimizer_metrics, {', '.join(names)}"
     run(PYTHON, "-B", "-c", code, cwd=ROOT)
+
+
+def test_a_models_times_are_read_on_python_310_as_on_later_ones():
+    code = "import datetime as d; from optimizer.harness.schemas import JsonType; "
+    code += "print(*JsonType(tuple[d.datetime, d.time], '').load(['2024-01-02T03:04:05.12Z', '03:04Z']))"
+    assert run(PYTHON, "-c", code, cwd=ROOT).stdout == "2024-01-02 03:04:05.120000+00:00 03:04:00+00:00\n"

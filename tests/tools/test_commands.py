@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from optimizer.harness.interrupts import Unhandled
+from optimizer.harness.calls.recorder import Unhandled
 from optimizer.tools import run_tests, shell
 from tests.paths import ROOT
 
