@@ -11,10 +11,9 @@ from optimizer.sandbox.forking import host
 from optimizer.sandbox.forking.client import Spawner
 from optimizer.sandbox.python import Python
 from optimizer.worker import watch
+from optimizer.worker.advice import Advisor
 from optimizer.worker.data import jsonable
-from optimizer.worker.faults import Explainer
 from optimizer.worker.loader import Layout
-from optimizer.worker.mends import Mends
 from optimizer.worker.messages import Borrow, Channel, Noticed, Recall, Remember, Setting, Surroundings, Value
 
 
@@ -23,7 +22,7 @@ class Program:
         self.engine, self.layout, self.setting, self.surroundings = engine, layout, setting, surroundings
         self.watch = watch.Watch(layout, setting.cwd)
         writable = (setting.dir, setting.cwd, setting.home)
-        self.explainer = Explainer(layout, Mends(layout, surroundings, self.watch, writable, setting.sandbox))
+        self.advisor = Advisor(layout, surroundings, self.watch, writable, setting.sandbox)
         self._pid = os.getpid()
 
     def move_in(self) -> None:
@@ -48,7 +47,7 @@ class Program:
         self.engine.send(message)
 
     def report_misses(self) -> None:
-        for miss in self.explainer.misses():
+        for miss in self.advisor.misses():
             self.report(Noticed(jsonable(miss)))
 
 

@@ -26,7 +26,7 @@ from optimizer.sandbox.forking import wire
 from optimizer.worker import declarations, libraries, traffic
 from optimizer.worker.data import jsonable, step_from
 from optimizer.worker.declarations import Unfit, place_of
-from optimizer.worker.faults import is_disk_full
+from optimizer.worker.faults import explain, is_disk_full, own_line
 from optimizer.worker.loader import awaited, load
 from optimizer.worker.messages import (
     Call,
@@ -64,7 +64,7 @@ def answer(program: Program, order: Inspect | Call) -> None:
                 value = jsonable(getattr(import_module(home), name)(module, *order.arguments))
     except BaseException as error:
         failure = _failure(program, "program", error)
-        hints = [] if failure.fault == "denied" else program.explainer.misses()
+        hints = [] if failure.fault == "denied" else program.advisor.misses()
         program.report(replace(failure, feedback="\n".join([failure.feedback, *hints])))
     else:
         program.report(Value(value))
@@ -164,14 +164,14 @@ def _failure(program: Program, fault: Fault, error: BaseException) -> Failed:
         return Failed("outage", str(error))
     if isinstance(error, Unfit):
         return Failed(fault, jsonable(str(error)))
-    feedback, denied = program.explainer.explain(error)
+    feedback, denied = explain(error, program.advisor)
     return Failed("denied" if denied else fault, jsonable(feedback), disk_full=is_disk_full(error))
 
 
 def _say_where_stuck_when_asked(program: Program) -> None:
     def say(number: int, frame: FrameType | None) -> None:
         outermost_first = list(walk_stack(frame))[::-1]
-        program.report(Stuck(program.explainer.place(outermost_first)))
+        program.report(Stuck(own_line(outermost_first, program.layout)))
 
     signal.signal(signal.SIGUSR2, say)
 

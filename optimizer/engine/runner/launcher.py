@@ -21,7 +21,7 @@ from optimizer.engine.runner.stage import Stage
 from optimizer.sandbox.forking.client import ForkServer
 from optimizer.sandbox.forking.host import OwnHost
 from optimizer.sandbox.network.dialer import Dialer
-from optimizer.sandbox.policy import Policy
+from optimizer.sandbox.policy import OURS, Policy
 from optimizer.worker import disk
 from optimizer.worker.faults import NO_CREDENTIALS
 from optimizer.worker.loader import Layout
@@ -175,7 +175,7 @@ class Launcher:
             {"program": "optimizer.worker.job:job"},
             self._source.python,
             load=["program"],
-            warm=[("optimizer.worker.libraries:warm", *self._imports())] if self._preload else [],
+            warm=[("optimizer.worker.libraries:warm", self._imports())] if self._preload else [],
             modules=sorted(self._source.imports),
             sandbox=self.confined,
             secret=sorted(self.stage.secret),
@@ -183,18 +183,16 @@ class Launcher:
             console=self._console,
         )
 
-    def _imports(self) -> tuple[list[str], list[str], list[str]]:
-        """The modules, parts of them and metrics that the program seems to use. A wrong guess costs time."""
+    def _imports(self) -> list[str]:
+        """The dotted names that the program seems to use. A wrong guess costs only time."""
         words = set(re.findall(r"\w+", self._text))
-        named = set(re.findall(r"^\s*(?:import|from)\s+([\w.]+)", self._text, re.MULTILINE))
-        parts = named | {".".join(pair) for pair in re.findall(r"from ([\w.]+) import (\w+)", self._text)}
-        named = {name.partition(".")[0] for name in named}
-        modules = (named & sys.stdlib_module_names | self._source.imports) - self._source.local_names
-        modules |= {"asyncio"} if "async" in words else set()
-        modules |= {"optimizer.tools"} if "tools" in words else set()
-        modules |= {"mcp", "optimizer.tools.connections"} if {"tools", "mcp"} <= words else set()
-        metrics = sorted(words) if "optimizer_metrics" in words else []
-        return sorted(modules), sorted(parts), metrics
+        names = set(re.findall(r"^\s*(?:import|from)\s+([\w.]+)", self._text, re.MULTILINE))
+        names |= {".".join(pair) for pair in re.findall(r"from ([\w.]+) import (\w+)", self._text)}
+        installed = {*sys.stdlib_module_names, *self._source.imports, *OURS} - self._source.local_names
+        names = {name for name in names if name.partition(".")[0] in installed} | self._source.imports
+        names |= {"asyncio"} if "async" in words else set()
+        names |= {"mcp", "optimizer.tools.connections"} if {"tools", "mcp"} <= words else set()
+        return sorted(names)
 
 
 def _address(credentials: Credentials) -> tuple[str, int]:

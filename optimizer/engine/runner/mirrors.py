@@ -18,6 +18,7 @@ from optimizer.sandbox.policy import inside
 from optimizer.sandbox.python import Python
 
 Skip = Callable[[str], bool]
+_BY_HASH = py_compile.PycInvalidationMode.CHECKED_HASH
 
 
 def fill(mirror: str, root: str, paths: Iterable[str]) -> None:
@@ -116,21 +117,11 @@ def compile(names: Iterable[str], folder: str, python: Python) -> None:
     paths = [f"{folder}/{name}" for name in names if name.endswith(".py")]
     if python.version[:2] == sys.version_info[:2]:
         for path in paths:
-            with suppress(py_compile.PyCompileError), warnings.catch_warnings(action="ignore"):
-                py_compile.compile(
-                    path, _compiled(path), None, True, 0, py_compile.PycInvalidationMode.CHECKED_HASH
-                )
+            with warnings.catch_warnings(action="ignore"):
+                py_compile.compile(path, _compiled(path), optimize=0, invalidation_mode=_BY_HASH, quiet=2)
     elif paths:
-        command = [
-            python.executable,
-            "-I",
-            "-S",
-            "-m",
-            "compileall",
-            "--invalidation-mode=checked-hash",
-            "-f",
-        ]
-        subprocess.run([*command, "-i", "-"], input="\n".join(paths), text=True, capture_output=True)
+        command = [python.executable, "-I", "-S", "-m", "compileall", "--invalidation-mode=checked-hash"]
+        subprocess.run([*command, "-f", "-i", "-"], input="\n".join(paths), text=True, capture_output=True)
 
 
 def _compiled(path: str) -> str:

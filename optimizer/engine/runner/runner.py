@@ -16,7 +16,7 @@ from optimizer.core.values import Credentials, Outcome, Task
 from optimizer.engine.gateway.proxy import proxy_only
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks.answers import other_columns, without_answers
-from optimizer.engine.runner import answer_files, mishaps
+from optimizer.engine.runner import answer_files, causes
 from optimizer.engine.runner.launcher import Launcher, Place, Shipped
 from optimizer.engine.runner.process import NoReport, ProgramProcess
 from optimizer.sandbox import folders
@@ -213,7 +213,7 @@ class Runner:
         feedback = process.steady(feedback)
         requests = [step_from(step) for step in calls["steps"]]
         failure = replace(result, feedback=feedback) if isinstance(result, Failed) else None
-        mishap, cause = mishaps.classify(failure, calls, task.input, requests)
+        mishap, cause = causes.classify(failure, calls, task.input, requests)
         swallowed = () if fault == "denied" else calls["denials"]
         return Outcome(
             score=result.score if isinstance(result, Scored) else 0.0,

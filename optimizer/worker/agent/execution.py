@@ -167,7 +167,6 @@ def _outcome(program: Program, order: Execute) -> Over:
     if replay.paused:
         return Over("paused", "\n".join(effects.unrecorded(replay.finished)))
     if error:
-        mend = program.explainer.mend(error)
-        message = _failure(error) + (f"\n{mend.advice}" if mend and not mend.is_in(str(error)) else "")
+        message, _ = program.advisor.added_to(_failure(error), error)
         return Over("refused" if isinstance(error, UsageError) else "failed", message)
     return Over("finished", output=plain(output))

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from optimizer.harness.calls.recorder import is_ours, is_users
 from optimizer.harness.calls.recording import current_path, replaying
 from optimizer.worker import watch
+from optimizer.worker.agent.replay import above
 
 _WROTE, _STARTED = "wrote a file", "started a process"
 _EFFECTS = {
@@ -58,12 +59,8 @@ class Effects:
 
     def unrecorded(self, finished: set[str]) -> list[str]:
         """Those that lie in no finished call, and so will run again."""
-
-        def recorded(path: str) -> bool:
-            parts = path.split("/")
-            return any("/".join(parts[: count + 1]) in finished for count in range(len(parts)))
-
-        return list(dict.fromkeys(line for path, line in list(self._seen) if not recorded(path)))
+        seen = list(self._seen)
+        return list(dict.fromkeys(line for path, line in seen if finished.isdisjoint([path, *above(path)])))
 
 
 def _writes(path: object, mode: object, flags: int) -> bool:

@@ -41,7 +41,8 @@ class Saved:
     """Whether it is a model call that an earlier release worded, which this one may word otherwise."""
 
 
-def _above(path: str) -> list[str]:
+def above(path: str) -> list[str]:
+    """The paths that lead to it, from the root down."""
     parts = path.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts))]
 
@@ -65,12 +66,12 @@ class Replay(Recorder):
         self._saved, self._ended, self._answers = saved, ended_branches, answers
         self._saved_input, self._send, self._ask = saved_input, send, ask
         skipped = self.finished | {path for path, each in saved.items() if each.pending}
-        self._ahead = {path for path in saved if path[0] != "x" and skipped.isdisjoint(_above(path))}
+        self._ahead = {path for path in saved if path[0] != "x" and skipped.isdisjoint(above(path))}
         """The saved calls that the replay has still to meet. Those of raw threads may never come."""
-        self._ahead_below = Counter(each for path in self._ahead for each in _above(path))
-        waits = {each for path in saved if saved[path].pending for each in (path, *_above(path))}
+        self._ahead_below = Counter(each for path in self._ahead for each in above(path))
+        waits = {each for path in saved if saved[path].pending for each in (path, *above(path))}
         self._cut_short = self._ahead - self.finished - waits
-        self._known = {*saved, *ended_branches, *(each for path in saved for each in _above(path))}
+        self._known = {*saved, *ended_branches, *(each for path in saved for each in above(path))}
         self._live: set[str] = set()
         self._active: set[str] = set()
         """Frames in which something was called or printed. No other task is worth a line in the journal."""
@@ -90,10 +91,10 @@ class Replay(Recorder):
         with self._lock:
             if self.diverged:
                 raise self.diverged
-            self._active.update(_above(frame.path))
+            self._active.update(above(frame.path))
             if frame.path in self._ahead:
                 self._ahead.remove(frame.path)
-                self._ahead_below.subtract(_above(frame.path))
+                self._ahead_below.subtract(above(frame.path))
                 self._progress = time.monotonic()
         if saved is not None and saved.end is not None:
             return self._stored(call, saved.end)
@@ -157,14 +158,14 @@ class Replay(Recorder):
 
     def _missed(self, path: str) -> Saved | None:
         with self._lock:
-            below = sorted(each for each in self._ahead if path in _above(each))
+            below = sorted(each for each in self._ahead if path in above(each))
         return next((self._saved[each] for each in below if self._saved[each].pending), None)
 
     def _check_new(self, call: Call) -> None:
         """Refuse a new call on the way to a pending request: the code has taken another turn."""
         if self._answered or call.frame.stray or not self._ahead:
             return
-        turn = next((each for each in reversed(_above(call.frame.path)) if each in self._known), "")
+        turn = next((each for each in reversed(above(call.frame.path)) if each in self._known), "")
         tasks = f"{turn}/t".lstrip("/")
         if not self._waited and any(each.startswith(tasks) for each in self._known):
             return  # On an event loop, with other tasks that have not had their turn to replay.
@@ -228,7 +229,7 @@ class Replay(Recorder):
     def unanswered(self, request: Request, frame: Frame) -> Answer:
         if self._ask and (answer := self._ask(request)):
             return answer
-        if not self.finished.isdisjoint(_above(frame.path)):
+        if not self.finished.isdisjoint(above(frame.path)):
             raise UsageError(
                 f"{frame.place}: cannot pause in an asyncio task that outlived the tool or step which "
                 "created it. Await the task there, or answer the request with a handler."

@@ -3,9 +3,9 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from optimizer.core.errors import LostRollout, UsageError
 from optimizer.core.values import Outcome
-from optimizer.engine.runner.cluster.node import Kit, Node, Order
+from optimizer.engine.models import loop
+from optimizer.engine.runner.cluster.node import MOST_CALLS, Kit, Node, Order
 from optimizer.engine.runner.cluster.tunnel import Tunnel
 
 SILENCE_SECONDS = 60
@@ -34,16 +35,14 @@ class Link:
         """Why the node is lost. A link is never used again after that."""
         self.lost_at = 0.0
         self._name, self._changed = f"Ray node {node['NodeManagerAddress']} ({node['NodeID'][:8]})", changed
-        self._lock = threading.Lock()
+        self._lost = Future[None]()
         self._numbers = itertools.count()
-        self._running: dict[int, tuple[Future[Outcome], Callable[[], float]]] = {}
-        self._reported = 0.0
+        self._waiting: dict[int, Callable[[], float]] = {}
         self._tunnel = Tunnel()
         # It reserves no CPU: a rollout mostly waits for a model, and --workers already bounds them.
         here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        self._actor: Any = (
-            ray.remote(Node).options(num_cpus=0, max_concurrency=8, scheduling_strategy=here).remote()
-        )
+        actor = ray.remote(Node).options(num_cpus=0, max_concurrency=MOST_CALLS, scheduling_strategy=here)
+        self._actor: Any = actor.remote()
         self._thread = threading.Thread(target=self._live, args=(kit,), daemon=True)
         self._thread.start()
 
@@ -52,90 +51,77 @@ class Link:
         return self.enforced is not None and self.trouble is None
 
     def run(self, order: Order, waiting: Callable[[], float]) -> Outcome:
-        number, ending = next(self._numbers), Future[Outcome]()
-        with self._lock:
-            if self.trouble:
-                raise LostRollout(self.trouble)
-            self._running[number] = ending, waiting
-            self._tunnel.gateways.add(urlsplit(order.credentials.url).port or 80)
-        self._attempt(lambda: _get(self._actor.begin.remote(number, order)))
-        outcome = ending.result()
+        number = next(self._numbers)
+        self._waiting[number] = waiting
+        self._tunnel.gateways.add(urlsplit(order.credentials.url).port or 80)
+        try:
+            ending: Outcome | Exception = self._result(self._actor.run.remote(number, order), seconds=None)
+        finally:
+            del self._waiting[number]
+        if isinstance(ending, Exception):
+            raise ending
         # A node that is going down may take a rollout's process first, which looks like the program's fault.
-        if outcome.fault and not self._attempt(lambda: _get(self._actor.deliver.remote([], None))):
-            raise LostRollout(self.trouble)
-        return outcome
+        if ending.fault:
+            self._result(self._actor.deliver.remote([], None))
+        return ending
 
     def lose(self, cause: str) -> None:
-        with self._lock:
-            self.trouble, self.lost_at = self.trouble or f"{self._name}: {cause}", time.monotonic()
-            running, self._running = self._running, {}
-        for ending, _ in running.values():
-            ending.set_exception(LostRollout(self.trouble))
+        self.trouble, self.lost_at = self.trouble or f"{self._name}: {cause}", time.monotonic()
+        with suppress(InvalidStateError):  # It was lost before.
+            self._lost.set_result(None)
         self._changed()
 
     def join(self, seconds: float) -> None:
         self._thread.join(seconds)
 
-    def _live(self, kit: Kit) -> None:
-        def prepare() -> None:
-            preparing, deadline = self._actor.prepare.remote(kit), time.monotonic() + START_SECONDS
-            while (
-                not self.trouble and time.monotonic() < deadline and not ray.wait([preparing], timeout=0.1)[0]
-            ):
-                pass
-            self.enforced = ray.get(preparing, timeout=0)
+    def _result(self, call: Any, seconds: float | None = SILENCE_SECONDS) -> Any:
+        """Any failure loses the whole node: once a frame is missing, no rollout there has a fair trial."""
+        reply = call.future()
+        wait([reply, self._lost], seconds, FIRST_COMPLETED)
+        if not reply.done():
+            self.lose(f"It gave no answer for {seconds} s.")
+        elif error := reply.exception():
+            self.lose(_brief(error))
+        if self.trouble:
+            raise LostRollout(self.trouble)
+        return reply.result()
 
-        steps = (self._send, self._receive, self._conclude) if self._attempt(prepare) else ()
-        self._changed()
-        threads = [threading.Thread(target=self._repeat, args=(step,), daemon=True) for step in steps]
-        for thread in threads:
-            thread.start()
-        if threads:
-            threads[0].join()
+    def _live(self, kit: Kit) -> None:
+        with self._lost_on_failure():
+            self.enforced = self._result(self._actor.prepare.remote(kit), START_SECONDS)
+            self._changed()
+            threading.Thread(target=self._receive, daemon=True).start()
+            self._send()
         with suppress(RayError):
             ray.get(self._actor.close.remote(), timeout=10)
         ray.kill(self._actor)
-        for thread in threads:
-            thread.join()
-        self._tunnel.close()
-
-    def _repeat(self, step: Callable[[], None]) -> None:
-        while not self.trouble:
-            self._attempt(step)
-
-    def _attempt(self, step: Callable[[], object]) -> bool:
-        """Any failure loses the whole node: once a frame is missing, no rollout there has a fair trial."""
-        try:
-            step()
-        except Exception as error:
-            cause = getattr(error, "cause", None)
-            self.lose(str(cause) if isinstance(cause, UsageError) else _brief(error))
-        return self.trouble is None
+        loop.run(self._tunnel.close())
 
     def _send(self) -> None:
-        frames, waits = self._tunnel.collect(REPORT_SECONDS), None
-        if time.monotonic() - self._reported >= REPORT_SECONDS:
-            self._reported = time.monotonic()
-            with self._lock:
-                waits = {number: waiting() for number, (_, waiting) in self._running.items()}
-        _get(self._actor.deliver.remote(frames, waits))
+        reported = 0.0
+        while True:
+            frames, waits = loop.run(self._tunnel.collect(REPORT_SECONDS)), None
+            if time.monotonic() - reported >= REPORT_SECONDS:
+                reported = time.monotonic()
+                waits = {number: waiting() for number, waiting in self._waiting.copy().items()}
+            self._result(self._actor.deliver.remote(frames, waits))
 
     def _receive(self) -> None:
-        self._tunnel.deliver(_get(self._actor.collect.remote()))
+        with self._lost_on_failure():
+            while True:
+                loop.run(self._tunnel.deliver(self._result(self._actor.collect.remote())))
 
-    def _conclude(self) -> None:
-        for number, result in _get(self._actor.ended.remote()):
-            with self._lock:
-                if number in self._running:
-                    ending, _ = self._running.pop(number)
-                    (ending.set_result if isinstance(result, Outcome) else ending.set_exception)(result)
-
-
-def _get(reference: Any) -> Any:
-    return ray.get(reference, timeout=SILENCE_SECONDS)
+    @contextmanager
+    def _lost_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.lose(_brief(error))
 
 
-def _brief(error: Exception) -> str:
+def _brief(error: BaseException) -> str:
+    if isinstance(cause := getattr(error, "cause", None), UsageError):
+        return str(cause)
     if "No module named" in (text := str(error)):
         missing = text.rpartition("No module named")[2].split()[0]
         return f"It lacks the module {missing}. Install prompt-optimizer on every node."

@@ -1,14 +1,15 @@
 """The actor on each node. It keeps the shipped files, and runs rollouts in that node's sandboxes."""
 
+import asyncio
 import os
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,6 +26,8 @@ from optimizer.sandbox.python import Python
 from optimizer.worker.messages import StandIn
 
 POLL_SECONDS = 1.0
+MOST_CALLS = 10_000
+"""More than a node has rollouts, so that the tunnel's calls never wait behind them."""
 
 
 def release() -> str:
@@ -73,11 +76,9 @@ class Order:
 
 
 class Node:
-    """No method blocks for long, so that a few threads serve any number of rollouts."""
-
     def __init__(self) -> None:
         self._tunnel = Tunnel()
-        self._ended: SimpleQueue[tuple[int, Outcome | OptimizerError]] = SimpleQueue()
+        self._threads = ThreadPoolExecutor(MOST_CALLS)
         self._waits: tuple[Mapping[int, float], float] = {}, time.monotonic()
         self._unpacking = threading.Lock()
         self._unpacked: set[str] = set()
@@ -98,23 +99,24 @@ class Node:
         self._runner = Runner(source, sandbox=kit.sandbox, timeout=kit.timeout, shipped=kit.shipped)
         return self._runner.enforced
 
-    def begin(self, number: int, order: Order) -> None:
-        threading.Thread(target=self._run, args=(number, order), daemon=True).start()
-
-    def ended(self) -> list[tuple[int, Outcome | OptimizerError]]:
+    async def run(self, number: int, order: Order) -> Outcome | OptimizerError:
+        gateway = urlsplit(order.credentials.url)
+        port = await self._tunnel.relay(gateway.port or 80)
+        credentials = replace(order.credentials, url=gateway._replace(netloc=f"127.0.0.1:{port}").geturl())
         try:
-            first = self._ended.get(timeout=POLL_SECONDS)
-        except Empty:
-            return []
-        return [first, *(self._ended.get() for _ in range(self._ended.qsize()))]
+            return await asyncio.wrap_future(self._threads.submit(self._run, number, order, credentials))
+        except (UsageError, LostRollout) as error:
+            return error
+        except Exception as error:
+            return LostRollout(f"A node could not run a rollout: {error!r}")
 
-    def collect(self) -> list[Frame]:
-        return self._tunnel.collect(POLL_SECONDS)
+    async def collect(self) -> list[Frame]:
+        return await self._tunnel.collect(POLL_SECONDS)
 
-    def deliver(self, frames: list[Frame], waits: Mapping[int, float] | None) -> None:
+    async def deliver(self, frames: list[Frame], waits: Mapping[int, float] | None) -> None:
         if waits is not None:
             self._waits = waits, time.monotonic()
-        self._tunnel.deliver(frames)
+        await self._tunnel.deliver(frames)
 
     def close(self) -> None:
         if self._runner:
@@ -124,23 +126,13 @@ class Node:
     def __ray_shutdown__(self) -> None:
         self.close()
 
-    def _run(self, number: int, order: Order) -> None:
-        ending: Outcome | OptimizerError
-        try:
-            assert self._runner is not None
-            places: dict[str, Any] = {name: self._unpack(each) for name, each in order.archives.items()}
-            gateway = urlsplit(order.credentials.url)
-            url = gateway._replace(netloc=f"127.0.0.1:{self._tunnel.relay(gateway.port or 80)}").geturl()
-            ending = self._runner.run(
-                order.patch, replace(order.task, **places), Credentials(url, order.credentials.token),
-                seed=order.seed, goal=order.goal, stand_in=order.stand_in,
-                waiting=lambda: self._waited(number),
-            )  # fmt: skip
-        except (UsageError, LostRollout) as error:
-            ending = error
-        except Exception as error:
-            ending = LostRollout(f"A node could not run a rollout: {error!r}")
-        self._ended.put((number, ending))
+    def _run(self, number: int, order: Order, credentials: Credentials) -> Outcome:
+        assert self._runner is not None
+        places: dict[str, Any] = {name: self._unpack(archive) for name, archive in order.archives.items()}
+        return self._runner.run(
+            order.patch, replace(order.task, **places), credentials,
+            seed=order.seed, goal=order.goal, stand_in=order.stand_in, waiting=lambda: self._waited(number),
+        )  # fmt: skip
 
     def _waited(self, number: int) -> float:
         """Time since the driver last reported counts as waiting, so a slow network causes no time-out."""

@@ -113,12 +113,10 @@ class RayRunner(Runner):
         """
         places = {"files": task.files, "hidden": task.hidden}
         archives = {name: self._ship(each) for name, each in places.items() if isinstance(each, str | Path)}
+        order = Order(patch, task, archives, credentials, seed, goal, stand_in)
         link = self._choose(key := (task.id, seed))
         try:
-            return link.run(
-                Order(patch, task, archives, credentials, seed, goal, stand_in),
-                waiting or (lambda: 0.0),
-            )
+            return link.run(order, waiting or (lambda: 0.0))
         except LostRollout:
             if self._cancelled:
                 raise Stopped("The run was stopped.") from None
@@ -135,12 +133,9 @@ class RayRunner(Runner):
             while not self._cancelled:
                 self._survey()
                 if ready := [each for each in self._links.values() if each.ready]:
-                    before = self._lost_on.pop(key, None)
-                    link = (
-                        before
-                        if before in ready and before
-                        else min(ready, key=lambda each: each.load / each.cpus)
-                    )
+                    link = self._lost_on.pop(key, None)
+                    if link is None or link not in ready:
+                        link = min(ready, key=lambda link: link.load / link.cpus)
                     link.load += 1
                     return link
                 if time.monotonic() > deadline:

@@ -5,12 +5,8 @@ So a rollout still talks only to loopback, the driver opens no port to the netwo
 
 import asyncio
 import itertools
-import threading
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
 
-T = TypeVar("T")
 Frame = tuple[int, int | bytes]
 """A connection's number, with the gateway's port to open it, or its next bytes, or b"" for their end."""
 
@@ -29,11 +25,8 @@ class Tunnel:
         self._writers: dict[int, asyncio.StreamWriter] = {}
         self._half_closed: set[int] = set()
         self._readers: set[asyncio.Task[None]] = set()
-        self._lock = threading.Lock()
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-    def relay(self, gateway: int) -> int:
+    async def relay(self, gateway: int) -> int:
         """A loopback port here that leads to the port `gateway` at the other end."""
 
         async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -42,40 +35,26 @@ class Tunnel:
             await self._outbox.put((number, gateway))
             await self._read(number, reader)
 
-        with self._lock:
-            if gateway not in self._relays:
-                server = self._call(asyncio.start_server(accept, "127.0.0.1", 0, backlog=1024))
-                self._relays[gateway] = server.sockets[0].getsockname()[1]
-            return self._relays[gateway]
+        if gateway not in self._relays:
+            server = await asyncio.start_server(accept, "127.0.0.1", 0, backlog=1024)
+            self._relays[gateway] = server.sockets[0].getsockname()[1]
+        return self._relays[gateway]
 
-    def collect(self, timeout: float) -> list[Frame]:
-        async def waiting() -> list[Frame]:
-            frames = []
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    frames.append(await self._outbox.get())
-            return frames + [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]
+    async def collect(self, timeout: float) -> list[Frame]:
+        frames = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                frames.append(await self._outbox.get())
+        return frames + [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]
 
-        return self._call(waiting())
+    async def close(self) -> None:
+        for writer in self._writers.values():
+            writer.transport.abort()
+        for task in self._readers:
+            task.cancel()
+        await asyncio.gather(*self._readers, return_exceptions=True)
 
-    def deliver(self, frames: list[Frame]) -> None:
-        if frames:
-            self._call(self._deliver(frames))
-
-    def close(self) -> None:
-        """Call it when no thread is in `collect` or `deliver`."""
-
-        async def abort() -> None:
-            for writer in self._writers.values():
-                writer.transport.abort()
-            for task in self._readers:
-                task.cancel()
-            await asyncio.gather(*self._readers, return_exceptions=True)
-
-        self._call(abort())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-
-    async def _deliver(self, frames: list[Frame]) -> None:
+    async def deliver(self, frames: list[Frame]) -> None:
         for number, content in frames:
             if isinstance(content, int):
                 if content not in self.gateways:
@@ -106,6 +85,3 @@ class Tunnel:
         self._half_closed ^= {number}
         if number not in self._half_closed:
             self._writers.pop(number).close()
-
-    def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from optimizer.engine.models import loop
 from optimizer.engine.runner.cluster.tunnel import Tunnel
 
 
@@ -14,7 +15,7 @@ def ends():
 
     def carry(one, other):
         while not done.is_set():
-            other.deliver(one.collect(0.05))
+            loop.run(other.deliver(loop.run(one.collect(0.05))))
 
     threads = [threading.Thread(target=carry, args=pair) for pair in ((node, driver), (driver, node))]
     for thread in threads:
@@ -23,8 +24,8 @@ def ends():
     done.set()
     for thread in threads:
         thread.join()
-    node.close()
-    driver.close()
+    loop.run(node.close())
+    loop.run(driver.close())
 
 
 def read_all(connection):
@@ -36,13 +37,14 @@ def test_connections_side_by_side_keep_their_bytes_and_their_half_close(ends):
     with socket.create_server(("127.0.0.1", 0)) as gateway, ThreadPoolExecutor(16) as pool:
         port = gateway.getsockname()[1]
         driver.gateways.add(port)
+        relay = loop.run(node.relay(port))
 
         def reverse():
             with gateway.accept()[0] as connection:
                 connection.sendall(read_all(connection)[::-1])
 
         def ask(data):
-            with socket.create_connection(("127.0.0.1", node.relay(port)), timeout=60) as connection:
+            with socket.create_connection(("127.0.0.1", relay), timeout=60) as connection:
                 connection.sendall(data)
                 connection.shutdown(socket.SHUT_WR)
                 return read_all(connection)
@@ -56,5 +58,4 @@ def test_connections_side_by_side_keep_their_bytes_and_their_half_close(ends):
 def test_a_node_reaches_no_port_of_the_driver_but_the_gateways():
     driver = Tunnel()
     with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(ConnectionRefusedError):
-        driver.deliver([(0, other.getsockname()[1])])
-    driver.close()
+        loop.run(driver.deliver([(0, other.getsockname()[1])]))

@@ -1,13 +1,13 @@
 """One model call on each framework that a program imports, made in the fork server.
 
 Most of a framework loads on its first call, and builds its validators then. Every rollout would otherwise pay
-for that. Each rehearsal has a client of its own, so that no address or key stays behind in a shared one.
+for that. Each call has a client of its own, so that no address or key stays behind in a shared one.
 """
 
 import json
 import os
-import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache, partial
@@ -22,19 +22,14 @@ _ANSWER = "<a>b</a>"
 _CALL = {"name": "look_up", "arguments": '{"word": "a"}'}
 
 
-def rehearse(imports: list[str]) -> None:
-    """`imports` are the dotted names in the program's import statements."""
-    for name in imports:
-        if name.startswith(_WITH_PARTS) and "._" not in name:
-            with suppress(Exception):
-                import_module(name)
+def call_frameworks() -> None:
     for name in _BY_MODEL_NAME.keys() & sys.modules.keys():
         with suppress(Exception):
             import_module(_BY_MODEL_NAME[name])
-    for name, rehearsal in _REHEARSALS.items():
+    for name, first_call in _FIRST_CALLS.items():
         if name in sys.modules:
             with suppress(Exception), _stand_in() as url:
-                rehearsal(sys.modules[name], url)
+                first_call(sys.modules[name], url)
 
 
 def dspy_lm(dspy: Any, url: str, key: str) -> Any:
@@ -128,22 +123,20 @@ def _with_client(run: Callable[[Any], Any], url: str) -> None:
         loop.run_until_complete(loop.shutdown_default_executor())
 
 
-_REHEARSALS = {
+_FIRST_CALLS = {
     "openai": _openai,
     "dspy": _dspy,
     "pydantic_ai": _pydantic_ai,
     "agents": _openai_agents,
     "langchain_openai": _langchain,
 }
-_WITH_PARTS = ("pydantic_ai.", "langchain.", "langchain_core.", "langgraph.", "google.genai")
-"""Frameworks whose top module loads little of them."""
 _BY_MODEL_NAME = {"langchain": "langchain_openai", "pydantic_ai": "pydantic_ai.models.openai"}
 """What a framework imports only when it meets a name such as "openai:gpt-4o-mini"."""
 
 
 @contextmanager
 def _stand_in() -> Iterator[str]:
-    """A loopback endpoint with fixed replies. It is a process, because a fork server may have no thread."""
+    """A loopback endpoint with fixed replies. Its thread ends with it, before anything is forked."""
     from http.server import BaseHTTPRequestHandler
     from socketserver import TCPServer
 
@@ -159,17 +152,13 @@ def _stand_in() -> Iterator[str]:
             self.wfile.write((head + json.dumps(reply)).encode())
 
     with TCPServer(("127.0.0.1", 0), Handler) as server:
-        if (pid := os.fork()) == 0:
-            try:
-                signal.alarm(60)
-                server.serve_forever()
-            finally:
-                os._exit(0)
-    try:
-        yield f"http://127.0.0.1:{server.server_address[1]}/v1"
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/v1"
+        finally:
+            server.shutdown()
+            thread.join()
 
 
 def _completion(calls_tool: bool) -> dict[str, Any]:

@@ -4,12 +4,15 @@ import linecache
 import os
 import re
 import socket
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
+from optimizer.sandbox.chains import chain
 from optimizer.sandbox.policy import inside, is_private
 from optimizer.sandbox.python import Python
 from optimizer.worker.loader import Layout
@@ -30,59 +33,72 @@ _DRIVERS_PEER = re.compile(
 
 
 @dataclass(frozen=True)
-class Mend:
-    advice: str
+class Advice:
+    text: str
     denied: bool = True
     """Whether the rollout surely failed for want of the declaration."""
 
-    def is_in(self, text: str) -> bool:
-        """The gateway's refusals name their own mend."""
-        declaration = _DECLARATION.search(self.advice)
-        return declaration is not None and declaration[0] in text
-
 
 @dataclass(frozen=True)
-class Mends:
+class Advisor:
     layout: Layout
     given: Surroundings
     watch: Watch
     writable: tuple[str, ...]
     sandbox: bool
 
-    def of_error(self, error: BaseException, said: str) -> Mend | None:
+    def added_to(self, feedback: str, error: BaseException) -> tuple[str, bool]:
+        """`feedback` with any advice on `error`, and whether a declaration would mend it."""
+        with suppress(Exception):  # Advice reads other libraries' frames, and must never cost the feedback.
+            for advice in filter(None, map(self._of_error, chain(error))):
+                declaration = _DECLARATION.search(advice.text)
+                is_said = declaration and declaration[0] in feedback  # The gateway's refusals name their own.
+                return feedback if is_said else f"{feedback}\n{advice.text}", advice.denied
+        return feedback, False
+
+    def misses(self) -> Iterator[str]:
+        """A notice for each thing that the user has, and that the program went on without."""
+        for path, original in list(self.watch.misses.items()):
+            made_since = os.path.lexists(path) and path not in self.watch.databases
+            if not made_since and (advice := self._of_miss(path)) and advice.denied:
+                name = os.path.relpath(original, self.layout.root)
+                yield f"The program looked for {name}, and went on without it. {advice.text}"
+
+    def _of_error(self, error: BaseException) -> Advice | None:
+        said = text_of(error)
         frames = [frame for frame, _ in walk_tb(error.__traceback__)]
         if self.sandbox and (found := _DECLARATION.search(said)):
             return _allow(found[0])
-        if isinstance(error, ImportError) and (mend := self._package(error)):
-            return mend
+        if isinstance(error, ImportError) and (advice := self._package(error)):
+            return advice
         if names := self._unset_variables(error, said, frames):
             return self._variables(names)
         if type(error).__module__ == "sqlite3" and _DATABASE_FAILURE.search(said):
             return next(filter(None, map(self._database, reversed(self.watch.databases))), None)
         if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
             return self._file(error, os.fspath(error.filename), _writes(frames))
-        if self.sandbox and (mend := _network(error, said, frames)):
-            return mend
+        if self.sandbox and (advice := _network(error, said, frames)):
+            return advice
         # Jinja, for one, names only the file that it could not find.
         named = (path for path in self.watch.misses if os.path.basename(path) in said)
-        return next(filter(None, map(self.of_miss, named)), None)
+        return next(filter(None, map(self._of_miss, named)), None)
 
-    def of_miss(self, path: str) -> Mend | None:
+    def _of_miss(self, path: str) -> Advice | None:
         original = self.watch.misses[path]
         return self._database(path) if path in self.watch.databases else self._missing(path, original)
 
-    def _package(self, error: ImportError) -> Mend | None:
+    def _package(self, error: ImportError) -> Advice | None:
         package = error.name or ""
         if package.partition(".")[0] in ("optimizer", "optimizer_server") and not find_spec(
             "optimizer.engine"
         ):
             shown = "optimizer, optimizer.tools, optimizer.repair, optimizer.sandbox and optimizer_metrics"
-            return Mend(
+            return Advice(
                 f"A program is shown only our runtime: {shown}. Use the rest in a script of its own.", False
             )
         is_absent = isinstance(error, ModuleNotFoundError) and package.isidentifier()
         if is_absent and package not in self.layout.local_names:
-            return Mend(Python.running().how_to_install(package), False)
+            return Advice(Python.running().how_to_install(package), False)
         return None
 
     def _unset_variables(self, error: BaseException, said: str, frames: list[FrameType]) -> list[str]:
@@ -98,20 +114,20 @@ class Mends:
         files = {variable.upper(): file for variable, file in self.given.missing_variables.items()}
         return None if name in os.environ else files.get(name.upper())
 
-    def _variables(self, names: list[str]) -> Mend | None:
+    def _variables(self, names: list[str]) -> Advice | None:
         file = next(filter(None, map(self._hidden_in, names)), None)
         if file and not self.given.env_file:
-            return Mend(
+            return Advice(
                 f'{file} sets this, and is hidden. To use it, add access = Access(env_file="{file}").'
             )
         if not self.sandbox:
             return None
         unset = [name for name in names if name in self.given.env]
         if unset:
-            return Mend(f"{unset[0]} is declared, but is not set where the run was started. Set it there.")
+            return Advice(f"{unset[0]} is declared, but is not set where the run was started. Set it there.")
         return _allow(_declare("env", *names))
 
-    def _database(self, path: str) -> Mend | None:
+    def _database(self, path: str) -> Advice | None:
         missed = self.watch.misses.get(path)
         original = missed or self.watch.original(path) or os.path.abspath(path)
         folder = os.path.dirname(os.path.abspath(path))
@@ -121,15 +137,17 @@ class Mends:
             return None
         needs = "SQLite needs its file in a folder that it may write."
         if not inside(original, [self.layout.root]):
-            return Mend(f"{needs} Move {original} into the project, and work in a copy of that: {_PROJECT}.")
+            return Advice(
+                f"{needs} Move {original} into the project, and work in a copy of that: {_PROJECT}."
+            )
         if not self.given.project:
-            return Mend(f"{needs} To give each rollout its own copy of the project, add {_PROJECT}.")
+            return Advice(f"{needs} To give each rollout its own copy of the project, add {_PROJECT}.")
         if missed:
             return self._missing(path, missed)
         relative = os.path.relpath(original, self.layout.root)
-        return Mend(f'{needs} Name it "{relative}", which leads to the copy that each rollout works in.')
+        return Advice(f'{needs} Name it "{relative}", which leads to the copy that each rollout works in.')
 
-    def _file(self, error: OSError, path: str, writes: bool) -> Mend | None:
+    def _file(self, error: OSError, path: str, writes: bool) -> Advice | None:
         if isinstance(error, FileNotFoundError):
             original = self.watch.original(path)
             return self._missing(path, original) if original else self._missing_folder(path)
@@ -138,20 +156,20 @@ class Mends:
             return None
         original = self.layout.original(absolute)
         if writes and inside(original, [self.layout.root]) and not self.given.project:
-            return Mend(
+            return Advice(
                 f"The program's files are read-only. To work in a copy of them, add {_PROJECT}.", False
             )
         if writes or not os.path.lexists(original) or inside(original, ["/proc", "/dev", "/sys"]):
             return None
         return self._folder(original)
 
-    def _missing_folder(self, path: str) -> Mend | None:
+    def _missing_folder(self, path: str) -> Advice | None:
         """A new file needs its folder."""
         folder = os.path.dirname(path)
         original = self.watch.original(folder) if folder and not os.path.lexists(folder) else None
         return self._missing(folder, original) if original else None
 
-    def _missing(self, path: str, original: str) -> Mend | None:
+    def _missing(self, path: str, original: str) -> Advice | None:
         layout = self.layout
         if not self.watch.is_relative(path) or any(map(is_private, original.split("/"))):
             return self._folder(original)
@@ -160,18 +178,18 @@ class Mends:
             opened = f'Path(__file__).parent / "{os.path.relpath(original, layout.folder)}"'
             declared = self._folder(original) if self.sandbox and not self.given.project else None
             advice = f"The working folder is not the program's. Open it as {opened}."
-            return Mend(f"{advice} {declared.advice}" if declared else advice)
+            return Advice(f"{advice} {declared.text}" if declared else advice)
         if self.given.project:
             return self._folder(original)
-        return Mend(f"The working folder is not the project. To work in a copy of that, add {_PROJECT}.")
+        return Advice(f"The working folder is not the project. To work in a copy of that, add {_PROJECT}.")
 
-    def _folder(self, original: str) -> Mend | None:
+    def _folder(self, original: str) -> Advice | None:
         layout, name = self.layout, os.path.basename(original)
         if is_private(name) and name.startswith(".env"):
             if self.given.env_file:
-                return Mend(f"{name} is hidden, and its variables are set already. Read os.environ.", False)
+                return Advice(f"{name} is hidden, and its variables are set already. Read os.environ.", False)
             file = os.path.relpath(original, layout.folder)
-            return Mend(f'{file} is hidden. To have its variables, add access = Access(env_file="{file}").')
+            return Advice(f'{file} is hidden. To have its variables, add access = Access(env_file="{file}").')
         is_secret = any(map(is_private, original.split("/"))) or original == f"{layout.root}/{layout.entry}"
         if is_secret or inside(original, [*self.given.folders, *self.given.withheld]):
             return None
@@ -182,7 +200,7 @@ class Mends:
         )
         if self.given.project and inside(folder, [layout.root]):
             lacked = "credentials, answers and what ignore files exclude"
-            return Mend(f"The project's copy lacks {lacked}. To have it, add {declaration}.")
+            return Advice(f"The project's copy lacks {lacked}. To have it, add {declaration}.")
         return _allow(declaration)
 
 
@@ -196,7 +214,7 @@ def peer(error: BaseException) -> tuple[str, Any] | None:
     return None
 
 
-def _network(error: BaseException, said: str, frames: list[FrameType]) -> Mend | None:
+def _network(error: BaseException, said: str, frames: list[FrameType]) -> Advice | None:
     found = None
     if isinstance(error, socket.gaierror | PermissionError):
         found = peer(error) or _drivers_peer(frames)
@@ -204,12 +222,12 @@ def _network(error: BaseException, said: str, frames: list[FrameType]) -> Mend |
         found = named[1], named[2]
     elif _UNREACHED.search(said) and (local := re.search(r'on socket ".*?\.s\.PGSQL\.(\d+)"', said)):
         declaration = _declare("hosts", f"localhost:{local[1]}")
-        return Mend(f"The sandbox has no Unix sockets. Connect with host=localhost, and add {declaration}.")
+        return Advice(f"The sandbox has no Unix sockets. Connect with host=localhost, and add {declaration}.")
     if found is None:
         return None
     host, port = found
     allowed = _allow(_declare("hosts", f"{host}:{port or 'PORT'}"))
-    return Mend(f"{allowed.advice} A client that obeys HTTPS_PROXY needs only {_declare('hosts', host)}.")
+    return Advice(f"{allowed.text} A client that obeys HTTPS_PROXY needs only {_declare('hosts', host)}.")
 
 
 def _drivers_peer(frames: list[FrameType]) -> tuple[str, Any] | None:
@@ -249,10 +267,17 @@ def _writes(frames: list[FrameType]) -> bool:
     return bool(_CHANGING.search(f"{line} {mode!r} {code.co_name}"))
 
 
-def _allow(declaration: str) -> Mend:
-    return Mend(f"The sandbox denied this. To allow it, add {declaration}.")
+def _allow(declaration: str) -> Advice:
+    return Advice(f"The sandbox denied this. To allow it, add {declaration}.")
 
 
 def _declare(kind: str, *names: str) -> str:
     listed = ", ".join(f'"{name}"' for name in names)
     return f"access = Access({kind}=[{listed}])"
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
