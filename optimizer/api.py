@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,10 +22,10 @@ from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.reports.summary import Evaluation
-from optimizer.engine.runs import agent, comparison, evaluation, forecast, optimization, shipping, stored
+from optimizer.engine.runs import agent, lifecycle, shipping
 from optimizer.engine.runs.agent import AgentResult, Answer
-from optimizer.engine.runs.execution import Caller
 from optimizer.engine.runs.forecast import Forecast
+from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
     "AgentResult", "Answer", "Comparison", "Evaluation", "Forecast", "Result", "answer", "apply", "compare",
@@ -52,8 +52,8 @@ def run(
     **options: Any,
 ) -> Result | Forecast:
     """Optimize a program's targets. A dry run only says what that would take, and stores nothing."""
-    work = forecast.dry_run if dry_run else optimization.run
-    return work(Path(program), *_request(options, home, on_event, stop))
+    request = Path(program), *_request(options, home, on_event, stop)
+    return lifecycle.dry_run(*request) if dry_run else cast(Result, lifecycle.start("optimization", *request))
 
 
 def resume(
@@ -65,9 +65,9 @@ def resume(
     **options: Any,
 ) -> Stored:
     """Continue an optimization, an evaluation or a comparison, with a larger budget if one is given."""
-    checked = _options(options)
+    checked, caller = _request(options, home, on_event, stop)
     changes = {name: getattr(checked, name) for name, value in options.items() if value is not None}
-    return stored.resume(run_id, changes, _caller(home, on_event, stop))
+    return lifecycle.resume(run_id, changes, caller)
 
 
 def evaluate(
@@ -79,7 +79,8 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """Score a program as it stands, on all its tasks."""
-    return evaluation.evaluate(Path(program), *_request(options, home, on_event, stop))
+    found = lifecycle.start("evaluation", Path(program), *_request(options, home, on_event, stop))
+    return cast(Evaluation, found)
 
 
 def compare(
@@ -92,7 +93,8 @@ def compare(
     **options: Any,
 ) -> Comparison:
     """Say whether program `b`, or `a` on `against_model`, is better than `a`."""
-    return comparison.compare(Path(a), Path(b) if b else None, *_request(options, home, on_event, stop))
+    request = _request(options, home, on_event, stop)
+    return cast(Comparison, lifecycle.start("comparison", Path(a), *request, Path(b) if b else None))
 
 
 def execute(
@@ -121,9 +123,7 @@ def answer(
     run_id: str, answers: Answer | Mapping[str, Answer] | None = None, *, home: Location | None = None
 ) -> AgentResult:
     """Continue an agent, with one answer for all that it waits for or one for each interrupt's id."""
-    if isinstance(answers, Answer):
-        return agent.resume(run_id, home=Home(home), answer_all=answers)
-    return agent.resume(run_id, home=Home(home), answers=answers or {})
+    return agent.resume(run_id, home=Home(home), answers=answers)
 
 
 def targets(program: Location, *, root: Location | None = None) -> tuple[Target, ...]:
@@ -166,14 +166,10 @@ def sync(run_id: str, *, home: Location | None = None) -> None:
 def _request(
     options: dict[str, Any], home: Location | None, on_event: OnEvent, stop: threading.Event | None
 ) -> tuple[Options, Caller]:
-    caller = _caller(home, on_event, stop)
+    caller = Caller(Home(home), on_event or (lambda event: None), stop or threading.Event())
     if isinstance(options.get("tasks"), str | Path | None):
         return _options(options), caller
     return _options(options | {"tasks": None}), replace(caller, tasks=options["tasks"])
-
-
-def _caller(home: Location | None, on_event: OnEvent, stop: threading.Event | None) -> Caller:
-    return Caller(Home(home), on_event or (lambda event: None), stop or threading.Event())
 
 
 def _options(given: dict[str, Any]) -> Options:

@@ -1,4 +1,8 @@
-"""A run's options, defined once for the command, the Python API and the HTTP API."""
+"""A run's options.
+
+A field of `Options` is all that a new one takes. It becomes a flag of the commands that it names, a keyword
+of the Python API and an option of a server's job, and the journal keeps it for a resume.
+"""
 
 import math
 import re
@@ -9,13 +13,26 @@ from optimizer.core.errors import UsageError
 
 OPTIMIZERS = ("gepa", "gepa-stock", "greedy", "tpe")
 CAPS = ("max_rollouts", "max_cost", "max_time")
-RESUMABLE = (*CAPS, "price", "reflection_model", "embedding_model", "workers", "patience", "ray")
-"""The options that a resume may change."""
+COMMANDS = {"optimization": "run", "evaluation": "eval", "comparison": "compare", "agent": "exec"}
+"""The command that starts each kind of run."""
 
 
-def option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
-    """`local` marks an option that names something on this machine, which a server's job may not set."""
-    return field(default=default, metadata={"help": help, "least": least, "local": local})
+def option(
+    default: Any,
+    help: str,
+    commands: str = "run eval compare",
+    *,
+    least: float | None = None,
+    local: bool = False,
+    is_model: bool = False,
+) -> Any:
+    """`commands` take it, and with "resume" among them a resume may change it.
+
+    `local` marks an option that names something on this machine, which a server's job may not set.
+    `is_model` marks one that names a model, which a server must allow.
+    """
+    about = {"help": help, "commands": commands.split(), "least": least, "local": local, "is_model": is_model}
+    return field(default=default, metadata=about)
 
 
 def check_bounds(options: Any) -> None:
@@ -30,40 +47,66 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+_ALL = "run eval compare exec"
+_READING = f"{_ALL} tasks"
+_ANY = f"{_READING} targets"
+_RESUMED = "run eval compare resume"
+_ALL_RESUMED = f"{_ALL} resume"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    tasks: str | None = option(None, "A task file or folder, instead of the program's tasks.")
-    input_column: str | None = option(None, "The column that holds the input, or several, as a,b.")
-    expected_column: str | None = option(None, "The task file's column that holds the expected answer.")
-    group_column: str | None = option(None, "The column that names groups of tasks which belong together.")
-    encoding: str | None = option(None, "The task file's encoding, such as cp1250. Default: detected.")
-    goal: str | None = option(None, "One sentence for the reflector; without a metric, a judge scores it.")
-    model: str | None = option(None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...")
-    reflection_model: str | None = option(None, "The model that rewrites prompts. Default: the agent's.")
-    embedding_model: str | None = option(None, "Who serves the program's embeddings, such as openai/NAME.")
-    optimizer: str = option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.")
-    max_rollouts: int | None = option(None, "Cap on rollouts, the final test included.", least=1)
-    max_cost: float | None = option(None, "Cap in US dollars, reflection included.", least=0)
-    max_time: float | None = option(None, "Cap in seconds, the final test included.", least=1)
-    price: str | None = option(None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.")
-    max_length: int | None = option(None, "Longest text that a rewrite may have, in characters.", least=1)
-    detect: float | None = option(None, "Size the final test to confirm a gain of this size.", least=0.001)
-    minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.")
-    move_to: str | None = option(None, "Tune the targets for this model, against the baseline on --model.")
-    against_model: str | None = option(None, "In a comparison, the model that B runs on.")
-    margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", least=0.001)
-    repeats: int | None = option(None, "Rollouts of each task in the final test, or in eval.", least=1)
-    workers: int | None = option(None, "Rollouts at a time. Default: 8, or 1 on a local model.", least=1)
-    timeout: float = option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
-    patience: float = option(600.0, "Seconds to wait out an outage before stopping.", least=0)
-    seed: int = option(0, "Seeds the splits, the search and the sampling.", least=0)
-    root: str | None = option(None, "The project's folder. Default: found above the program.", local=True)
-    python: str | None = option(
-        None, "The Python or environment that runs the program. Default: the project's.", local=True
+    tasks: str | None = option(None, "A task file or folder, instead of the program's tasks.", _READING)
+    input_column: str | None = option(None, "The column that holds the input, or several, as a,b.", _READING)
+    expected_column: str | None = option(None, "The column that holds the expected answer.", _READING)
+    group_column: str | None = option(
+        None, "The column that names groups of tasks which belong together.", "run eval compare tasks"
     )
-    run_id: str | None = option(None, "A name for the run. Default: generated.", local=True)
-    no_sandbox: bool = option(False, "Run the program with your own rights. Recorded.", local=True)
-    ray: str | None = option(None, "Address of a Ray cluster to run rollouts on.", local=True)
+    encoding: str | None = option(None, "The tasks' encoding, such as cp1250. Default: detected.", _READING)
+    goal: str | None = option(None, "One sentence for the reflector; without a metric, a judge scores it.")
+    model: str | None = option(
+        None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...", _ALL, is_model=True
+    )
+    reflection_model: str | None = option(
+        None, "The model that rewrites prompts. Default: the agent's.", _RESUMED, is_model=True
+    )
+    embedding_model: str | None = option(
+        None, "Who serves the program's embeddings, such as openai/NAME.", _ALL_RESUMED, is_model=True
+    )
+    optimizer: str = option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.", "run")
+    max_rollouts: int | None = option(None, "Cap on rollouts, the final test included.", _RESUMED, least=1)
+    max_cost: float | None = option(None, "Cap in US dollars, reflection included.", _ALL_RESUMED, least=0)
+    max_time: float | None = option(None, "Cap in seconds, the final test included.", _ALL_RESUMED, least=1)
+    price: str | None = option(
+        None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.", _ALL_RESUMED
+    )
+    max_length: int | None = option(None, "Longest text of a rewrite, in characters.", "run", least=1)
+    detect: float | None = option(None, "Size the final test to confirm this gain.", "run", least=0.001)
+    minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.", "run")
+    move_to: str | None = option(
+        None, "Tune the targets for this model, against the baseline on --model.", "run", is_model=True
+    )
+    against_model: str | None = option(None, "The model that B runs on.", "compare", is_model=True)
+    margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", "run", least=0.001)
+    repeats: int | None = option(None, "Rollouts of each task in the final test, or in eval.", least=1)
+    workers: int | None = option(
+        None, "Rollouts at a time. Default: 8, or 1 on a local model.", _RESUMED, least=1
+    )
+    timeout: float = option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
+    patience: float = option(600.0, "Seconds to wait out an outage before stopping.", _ALL_RESUMED, least=0)
+    seed: int = option(0, "Seeds the splits, the search and the sampling.", _ALL, least=0)
+    root: str | None = option(
+        None, "The project's folder. Default: found above the program.", _ANY, local=True
+    )
+    python: str | None = option(
+        None,
+        "The Python or environment that runs the program. Default: the project's.",
+        _ANY,
+        local=True,
+    )
+    run_id: str | None = option(None, "A name for the run. Default: generated.", _ALL, local=True)
+    no_sandbox: bool = option(False, "Run the program with your own rights. Recorded.", _READING, local=True)
+    ray: str | None = option(None, "Address of a Ray cluster to run rollouts on.", _RESUMED, local=True)
 
     def __post_init__(self) -> None:
         check_bounds(self)
@@ -86,6 +129,18 @@ class Options:
     def seeks_saving(self) -> bool:
         """Whether the run looks for a cheaper candidate instead of a better one."""
         return bool(self.minimize or self.move_to)
+
+    def check_for(self, command: str) -> None:
+        """An option that a command would ignore is a misunderstanding."""
+        for declared in fields(self):
+            name = declared.name
+            if command not in declared.metadata["commands"] and getattr(self, name) != declared.default:
+                raise UsageError(f"{flag(name)} has no meaning for `optimize {command}`. Leave it out.")
+        if self.margin != Options.margin and not self.seeks_saving:
+            raise UsageError("--margin is the score that a saving may cost. Add --minimize or --move-to.")
+
+
+RESUMABLE = tuple(option.name for option in fields(Options) if "resume" in option.metadata["commands"])
 
 
 def check_run_id(run_id: str) -> None:

@@ -16,7 +16,7 @@ from optimizer.engine.journal.events import KINDS, Compared, Concluded, Event, R
 from optimizer.engine.journal.home import Home, claim
 from optimizer.engine.journal.store import Journal, decode
 from optimizer.engine.options import Options, flag
-from optimizer.engine.reports.summary import Evaluation, Summary, summarize
+from optimizer.engine.reports.summary import Summary, summarize
 from optimizer.engine.runs.forecast import Forecast
 from optimizer.engine.runs.loading import read
 from optimizer_server.connection import Connection, Show
@@ -123,10 +123,7 @@ def _follow(server: Connection, job: str, open_run: Callable[[Started], Journal]
             raise OptimizerError(f"Job {job} failed: {ending['error']}")
         if ending["mlflow_url"]:
             server.note(f"MLflow: {ending['mlflow_url']}")
-        found = replace(summarize(journal), status=ending["status"])
-        if isinstance(found, Evaluation):
-            return found
-        return replace(found, mlflow_run_id=ending["mlflow_run_id"])
+        return replace(summarize(journal), status=ending["status"], mlflow_run_id=ending["mlflow_run_id"])
 
 
 def _renamed(event: Event, run_id: str) -> Event:

@@ -13,8 +13,8 @@ from optimizer.engine.journal.events import StatusChanged
 from optimizer.engine.journal.home import Home, RunBusy
 from optimizer.engine.journal.store import encode
 from optimizer.engine.options import Options
-from optimizer.engine.runs import agent, comparison, evaluation, forecast, optimization, stored
-from optimizer.engine.runs.execution import Caller
+from optimizer.engine.runs import agent, lifecycle
+from optimizer.engine.runs.preparation import Caller
 from optimizer_server.admission import check_programs, run_options
 from optimizer_server.endings import Ending, has_finished
 from optimizer_server.queue import Ticket
@@ -79,18 +79,14 @@ def _measure(
     caller = Caller(home, stop=stop)
     if home.has(ticket.id):
         changes = {name: value for name, value in ticket.options.items() if name in RESUME_OPTIONS}
-        return stored.resume(ticket.id, changes | {"ray": ray}, caller).status
+        return lifecycle.resume(ticket.id, changes | {"ray": ray}, caller).status
     program = workspace.files / ticket.program
     options = replace(_options(ticket, workspace), ray=ray)
-    if ticket.kind == "evaluation":
-        return evaluation.evaluate(program, options, caller).status
-    if ticket.kind == "comparison":
-        against = workspace.files / ticket.options["against"] if "against" in ticket.options else None
-        return comparison.compare(program, against, options, caller).status
-    if ticket.searches:
-        return optimization.run(program, options, caller).status
-    workspace.forecast.write_text(encode(forecast.dry_run(program, options, caller)))
-    return "finished"
+    if ticket.options.get("dry_run"):
+        workspace.forecast.write_text(encode(lifecycle.dry_run(program, options, caller)))
+        return "finished"
+    against = workspace.files / ticket.options["against"] if "against" in ticket.options else None
+    return lifecycle.start(ticket.kind, program, options, caller, against).status
 
 
 def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[Status, str]:

@@ -8,20 +8,23 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
 
 from optimizer.core.values import Status
 from optimizer.engine.journal.events import RunKind
-from optimizer.engine.options import RESUMABLE, Options
+from optimizer.engine.options import COMMANDS, RESUMABLE, Options
 
 LOCAL_OPTIONS = tuple(option.name for option in fields(Options) if option.metadata["local"])
-KIND_OPTIONS: dict[str, RunKind] = {
+KIND_OPTIONS: dict[str, str] = {
     "input": "agent",
     "approve": "agent",
     "reject": "agent",
-    "against_model": "comparison",
     "dry_run": "optimization",
-    "minimize": "optimization",
-    "move_to": "optimization",
+    **{
+        option.name: kind
+        for option in fields(Options)
+        for kind, command in COMMANDS.items()
+        if option.metadata["commands"] == [command]
+    },
 }
 """The options that only one kind of job takes."""
-MODEL_OPTIONS = ("model", "reflection_model", "embedding_model", "move_to", "against_model")
+MODEL_OPTIONS = tuple(option.name for option in fields(Options) if option.metadata["is_model"])
 RESUME_OPTIONS = tuple(name for name in RESUMABLE if name not in LOCAL_OPTIONS)
 
 

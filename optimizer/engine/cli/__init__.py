@@ -1,4 +1,4 @@
-"""The `optimize` command. Its modules import the engine only inside commands, so that help is instant."""
+"""The `optimize` command. What is slow to load is imported inside commands, so that help is instant."""
 
 import functools
 import os
@@ -10,6 +10,7 @@ import typer
 
 from optimizer.core.errors import OptimizerError
 from optimizer.engine.cli import agent, bugs, doctor, optimization, project, removal, serve, stored, tasks
+from optimizer.worker.agent.terminal import printable
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
     "init": project.init_command,
@@ -53,8 +54,6 @@ def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
 
 
 def _fail(message: str, status: int) -> int:
-    from optimizer.engine.cli.terminal import printable
-
     print(printable(message), file=sys.stderr)
     return status
 

@@ -2,19 +2,19 @@
 
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.cli.flags import READING_FLAGS, Json, Program, with_options
+from optimizer.engine.cli.flags import Json, Program, with_options
+from optimizer.engine.journal.agent_events import AgentResult
+from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.store import encode
 from optimizer.engine.options import Options
-
-if TYPE_CHECKING:
-    from optimizer.engine.runs.agent import AgentResult
+from optimizer.harness.calls.recorder import HOW_TO_ANSWER, Answer
+from optimizer.worker.agent.terminal import as_text, details, printable, read_value
 
 _EXIT_STATUS = {"finished": 0, "paused": 3}
 
@@ -23,7 +23,13 @@ def _effect(verb: str) -> Any:
     return typer.Option(metavar="EFFECT", help=f"{verb} every request with this effect. Repeats.")
 
 
-@with_options(only=(*READING_FLAGS, "model", "embedding_model", "run_id", "price", "patience"))
+@with_options(
+    "exec",
+    seed="Seeds the sampling.",
+    max_cost="Cap in US dollars, over all resumes.",
+    max_time="Cap in seconds, for each stretch of work.",
+    no_sandbox="Run shell and run_tests with your own rights. Recorded.",
+)
 def exec_command(
     program: Program,
     input: Annotated[str | None, typer.Option(help="The task's input. Default: the first task's.")] = None,
@@ -33,27 +39,18 @@ def exec_command(
     interactive: Annotated[
         bool, typer.Option("--interactive", "-i", help="Ask about a request that no handler answers.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="Seeds the sampling.")] = 0,
-    max_cost: Annotated[float | None, typer.Option(help="Cap in US dollars, over all resumes.")] = None,
-    max_time: Annotated[float | None, typer.Option(help="Cap in seconds, for each stretch of work.")] = None,
-    no_sandbox: Annotated[
-        bool, typer.Option("--no-sandbox", help="Run shell and run_tests with your own rights. Recorded.")
-    ] = False,
     sandboxed: Annotated[bool, typer.Option("--sandboxed", hidden=True)] = False,
     json: Json = False,
     **flags: Any,
 ) -> int:
     """Run a program's main once. A request that no handler answers pauses it, with exit status 3."""
-    options = Options(seed=seed, max_cost=max_cost, max_time=max_time, no_sandbox=no_sandbox, **flags)
-    from optimizer.engine.journal.home import Home
     from optimizer.engine.runs.agent import execute
-    from optimizer.worker.agent.terminal import printable
 
     watched = dir is not None and not (json or sandboxed) and os.isatty(0) and os.isatty(2)
     result = execute(
         program,
         home=Home(),
-        options=options,
+        options=Options(**flags),
         input=input,
         dir=dir,
         approve=approve or (),
@@ -66,20 +63,8 @@ def exec_command(
     return report(result, json=json)
 
 
-def resume_agent(
-    run_id: str,
-    *,
-    approve: bool = False,
-    reject: bool = False,
-    interrupts: Sequence[str] = (),
-    value: str | None = None,
-    message: str | None = None,
-    interactive: bool = False,
-    max_cost: float | None = None,
-    max_time: float | None = None,
-    json: bool = False,
-) -> int:
-    """Answer the named requests, or all that are pending, and go on. `value` is JSON, or else plain text."""
+def read_answer(approve: bool, reject: bool, value: str | None, message: str | None) -> Answer | None:
+    """What the flags of `resume` say. `value` is JSON, or else plain text."""
     if approve and reject:
         raise UsageError(
             "Pass --approve or --reject, not both. Answer one request at a time with --interrupt."
@@ -88,35 +73,15 @@ def resume_agent(
         raise UsageError("--value goes with --approve.")
     if message is not None and not reject:
         raise UsageError("--message goes with --reject.")
-    if interrupts and not (approve or reject):
-        raise UsageError("--interrupt goes with --approve or --reject.")
-    from optimizer.engine.journal.home import Home
-    from optimizer.engine.runs.agent import Answer, resume
-    from optimizer.worker.agent.terminal import read_value
-
-    answer = Answer(approve, None if value is None else read_value(value), message or "")
-    result = resume(
-        run_id,
-        home=Home(),
-        answers=dict.fromkeys(interrupts, answer),
-        answer_all=answer if (approve or reject) and not interrupts else None,
-        interactive=interactive,
-        quiet_stdout=json,
-        max_cost=max_cost,
-        max_time=max_time,
-    )
-    return report(result, json=json)
+    if not (approve or reject):
+        return None
+    return Answer(approve, None if value is None else read_value(value), message or "")
 
 
-def report(result: "AgentResult", *, json: bool) -> int:
+def report(result: AgentResult, *, json: bool) -> int:
     """Print how an agent run stands, and return the exit status for it."""
-    from json import dumps
-
-    from optimizer.engine.journal.home import Home
-    from optimizer.worker.agent.terminal import as_text, printable
-
     if json:
-        print(dumps(asdict(result)))
+        print(encode(result))
     elif result.output is not None:
         text = as_text(result.output)
         print(printable(text) if sys.stdout.isatty() else text.encode(errors="replace").decode())
@@ -131,10 +96,7 @@ def report(result: "AgentResult", *, json: bool) -> int:
     return _EXIT_STATUS.get(result.status, 1)
 
 
-def _next_steps(result: "AgentResult") -> list[str]:
-    from optimizer.harness.calls.recorder import HOW_TO_ANSWER
-    from optimizer.worker.agent.terminal import details
-
+def _next_steps(result: AgentResult) -> list[str]:
     run_id = result.run_id
     if result.status == "stopped":
         return [f"Run {run_id} stopped. To go on: optimize resume {run_id}"]
@@ -163,7 +125,6 @@ def logs_command(
     ] = False,
 ) -> int:
     """Show a run's model calls, tool calls, interrupts and sub-agents as a tree."""
-    from optimizer.engine.journal.home import Home
     from optimizer.engine.runs.agent.logs import lines
 
     home = Home()

@@ -1,13 +1,15 @@
 """`optimize bugs`."""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from optimizer.engine.cli.flags import Json
+from optimizer.engine.cli.terminal import command, say
+from optimizer.engine.journal.store import encode
+from optimizer.engine.reports.numbers import counted
 
 
 def bugs_command(
@@ -24,24 +26,16 @@ def bugs_command(
 ) -> None:
     """Make tasks from a repository: each is a copy with one planted bug that its tests catch."""
     from optimizer.engine.bugs.planting import ANSWERS, Bug, plant
-    from optimizer.engine.cli.terminal import console, styled
-    from optimizer.engine.cli.verdict import command
-    from optimizer.engine.journal.store import encode
-    from optimizer.engine.reports.numbers import counted
 
     def show(bug: Bug) -> None:
         caught = f"fails {counted(len(bug.failing), 'test')}"
-        console(stderr=True).print(styled(f"{bug.id}  {bug.file}:{bug.line}  {bug.kind}  {caught}"))
+        say(f"{bug.id}  {bug.file}:{bug.line}  {bug.kind}  {caught}", stderr=True)
 
-    console(stderr=True).print(styled(f"Running the tests of {repository}."))
+    say(f"Running the tests of {repository}.", stderr=True)
     bugs = plant(repository, out, count, seed=seed, timeout=timeout, on_bug=show, python=python)
     if len(bugs) < count:
-        console(stderr=True).print(
-            f"The tests catch only {len(bugs)} of the bugs that can be planted, not {count}."
-        )
+        say(f"The tests catch only {len(bugs)} of the bugs that can be planted, not {count}.", stderr=True)
     if json:
-        return print(encode({"folder": str(out), "bugs": [asdict(bug) for bug in bugs]}))
-    console().print(
-        styled(f"Wrote {counted(len(bugs), 'task')} to {out}, and the answers to {out / ANSWERS}. Next:")
-    )
-    console().print(styled(f"  {command()} eval programs/repair.py --tasks {shlex.quote(str(out))}"))
+        return print(encode({"folder": str(out), "bugs": bugs}))
+    say(f"Wrote {counted(len(bugs), 'task')} to {out}, and the answers to {out / ANSWERS}. Next:")
+    say(f"  {command()} eval programs/repair.py --tasks {shlex.quote(str(out))}")

@@ -1,7 +1,7 @@
 """Turns the fields of `Options` into a command's flags."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -15,14 +15,13 @@ F = TypeVar("F", bound=Callable[..., int | None])
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to stderr.")]
 Program = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file with main(task).")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="As `optimize runs` lists it.")]
-READING_FLAGS = ("tasks", "input_column", "expected_column", "encoding", "root", "python")
-"""Those that say where a program and its tasks are."""
 
 
-def with_options(
-    *, of: type = Options, only: Collection[str] = (), without: Collection[str] = (), defaults: bool = True
-) -> Callable[[F], F]:
-    """The command takes `**options`. Without `defaults`, a flag that is not given arrives as None."""
+def with_options(name: str = "", *, of: type = Options, **helps: str) -> Callable[[F], F]:
+    """The command of that name takes `**options`. `helps` reword a flag's help for it.
+
+    A resume keeps what it is not given, so its flags default to None.
+    """
 
     def decorate(command: F) -> F:
         *own, _ = inspect.signature(command).parameters.values()
@@ -30,13 +29,14 @@ def with_options(
             inspect.Parameter(
                 option.name,
                 inspect.Parameter.KEYWORD_ONLY,
-                default=option.default if defaults else None,
+                default=None if name == "resume" else option.default,
                 annotation=Annotated[
-                    option.type, typer.Option(flag(option.name), help=option.metadata["help"])
+                    option.type,
+                    typer.Option(flag(option.name), help=helps.get(option.name, option.metadata["help"])),
                 ],
             )
             for option in fields(of)
-            if option.name not in without and (not only or option.name in only)
+            if not name or name in option.metadata["commands"]
         ]
         command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from optimizer.core.errors import OptimizerError, UsageError
-from optimizer.engine.cli.agent import resume_agent
+from optimizer.engine.cli.agent import read_answer, report
 from optimizer.engine.cli.flags import Json, Program, RunId, with_options
-from optimizer.engine.options import RESUMABLE, Options, flag
+from optimizer.engine.cli.terminal import say
+from optimizer.engine.journal.events import Event, Proposed, RolledOut, RunKind
+from optimizer.engine.journal.home import Home, started
+from optimizer.engine.options import Options, flag
 
 if TYPE_CHECKING:
     from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.events import Event, RunKind
     from optimizer.engine.reports.summary import Summary
 
 Server = Annotated[str | None, typer.Option(help="Run on this `optimize serve` instead.")]
 GATE_FAILED = 4
 """The exit status below --min-score, and for --fail-if-worse."""
-SEARCH_FLAGS = ("optimizer", "max_length", "detect", "minimize", "move_to", "margin")
 ROUNDING = 1e-9
 
-Work = Callable[[Callable[["Event"], None]], Any]
-"""Given what shows its events, does a run and returns its summary."""
+Show = Callable[[Event], None]
 
 
-@with_options(without=("against_model",))
+@with_options("run")
 def run_command(
     program: Program,
     server: Server = None,
@@ -41,10 +41,10 @@ def run_command(
     """Search for better prompts, and test whether they are better."""
     if dry_run:
         return _forecast(program, server, options, json)
-    return _exit_status(_watch(_new_run("optimization", server, options, program), json))
+    return _exit_status(_start("optimization", program, server, Options(**options), json))
 
 
-@with_options(only=RESUMABLE, defaults=False)
+@with_options("resume")
 def resume_command(
     run_id: RunId,
     approve: Annotated[bool, typer.Option("--approve", help="Approve what a paused agent asked.")] = False,
@@ -59,9 +59,9 @@ def resume_command(
     """Continue a stopped run or a paused agent."""
     from optimizer import api
     from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.events import Proposed, RolledOut
-    from optimizer.engine.journal.home import Home, started
+    from optimizer.engine.runs import agent
 
+    answer = read_answer(approve, reject, value, message)
     with Home().open(run_id) as journal:
         kind = started(journal).kind
         progress = Progress(tuple(journal.all(Proposed)), journal.count(RolledOut))
@@ -69,11 +69,14 @@ def resume_command(
     if kind == "agent":
         if extra := given.keys() - {"max_cost", "max_time"}:
             raise UsageError(f"Run {run_id} is an agent's, and {flag(min(extra))} is for optimizations.")
-        answer: dict[str, Any] = {"approve": approve, "reject": reject, "value": value, "message": message}
-        return resume_agent(
-            run_id, interrupts=interrupt or (), interactive=interactive, json=json, **answer, **given
+        if interrupt and not answer:
+            raise UsageError("--interrupt goes with --approve or --reject.")
+        answers = dict.fromkeys(interrupt, answer) if interrupt and answer else answer
+        ended = agent.resume(
+            run_id, home=Home(), answers=answers, interactive=interactive, quiet_stdout=json, **given
         )
-    if approve or reject:
+        return report(ended, json=json)
+    if answer:
         raise UsageError(f"Run {run_id} is no agent's, and asks nothing. Resume it without an answer.")
     if (Home().folder(run_id) / "remote.json").exists():
         from optimizer_server.client import resume_remote
@@ -84,7 +87,7 @@ def resume_command(
     return _exit_status(_watch(lambda show: api.resume(run_id, on_event=show, **options), json, progress))
 
 
-@with_options(without=(*SEARCH_FLAGS, "against_model"))
+@with_options("eval")
 def eval_command(
     program: Program,
     min_score: Annotated[float | None, typer.Option(help="Exit with status 4 below this score.")] = None,
@@ -95,13 +98,13 @@ def eval_command(
     """Score a program as it stands, on all its tasks."""
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"--min-score must be from 0 to 1, not {min_score:g}.")
-    found = _watch(_new_run("evaluation", server, options, program), json)
+    found = _start("evaluation", program, server, Options(**options), json)
     if found.status == "finished" and min_score is not None and found.score < min_score - ROUNDING:
         return _fail_gate(f"That is below --min-score {min_score:g}.")
     return _exit_status(found)
 
 
-@with_options(without=SEARCH_FLAGS)
+@with_options("compare")
 def compare_command(
     a: Annotated[Path, typer.Argument(metavar="A", help="The program as it is today.")],
     b: Annotated[Path | None, typer.Argument(metavar="[B]", help="Default: A, on --against-model.")] = None,
@@ -113,35 +116,36 @@ def compare_command(
     **options: Any,
 ) -> int:
     """Say whether B is better than A: two programs, or one on two models."""
-    found = _watch(_new_run("comparison", server, options, a, b), json)
+    found = _start("comparison", a, server, Options(**options), json, b)
     if fail_if_worse and found.verdict == "worse":
         return _fail_gate("B is worse, so --fail-if-worse fails.")
     return _exit_status(found)
 
 
-def _new_run(
-    kind: "RunKind", server: str | None, options: dict[str, Any], program: Path, against: Path | None = None
-) -> Work:
-    from optimizer import api
-    from optimizer.engine.journal.home import Home
+def _start(
+    kind: RunKind,
+    program: Path,
+    server: str | None,
+    options: Options,
+    as_json: bool,
+    against: Path | None = None,
+) -> Any:
+    def work(show: Show) -> Any:
+        if server:
+            from optimizer_server.client import run_remote
 
-    if server:
-        from optimizer_server.client import run_remote
+            return run_remote(program, options, server, home=Home(), show=show, kind=kind, against=against)
+        from optimizer.engine.runs import lifecycle, preparation
 
-        return lambda show: run_remote(
-            program, Options(**options), server, home=Home(), show=show, kind=kind, against=against
-        )
-    if kind == "comparison":
-        return lambda show: api.compare(program, against, on_event=show, **options)
-    start = api.evaluate if kind == "evaluation" else api.run
-    return lambda show: start(program, on_event=show, **options)
+        return lifecycle.start(kind, program, options, preparation.Caller(Home(), show), against)
+
+    return _watch(work, as_json)
 
 
 def _forecast(program: Path, server: str | None, options: dict[str, Any], as_json: bool) -> int:
     from optimizer import api
     from optimizer.engine.cli.plan import print_forecast
     from optimizer.engine.cli.progress import Progress
-    from optimizer.engine.journal.home import Home
     from optimizer.engine.verdict.splits import Aim
 
     with Progress() as progress:
@@ -155,7 +159,7 @@ def _forecast(program: Path, server: str | None, options: dict[str, Any], as_jso
     return 0
 
 
-def _watch(work: Work, as_json: bool, progress: "Progress | None" = None) -> Any:
+def _watch(work: Callable[[Show], Any], as_json: bool, progress: "Progress | None" = None) -> Any:
     """Do the work with its progress shown, and print what it found."""
     from optimizer import api
     from optimizer.engine.cli.progress import Progress
@@ -184,7 +188,5 @@ def _exit_status(found: "Summary") -> int:
 
 
 def _fail_gate(message: str) -> int:
-    from optimizer.engine.cli.terminal import console, styled
-
-    console(stderr=True).print(styled(message, "red"))
+    say(message, "red", stderr=True)
     return GATE_FAILED

@@ -11,14 +11,14 @@ import typer
 from optimizer.core.errors import UsageError
 from optimizer.core.files import write_file, write_files
 from optimizer.engine.cli.flags import Json, Program, with_options
+from optimizer.engine.cli.terminal import brief, command, say
+from optimizer.engine.journal.store import encode
 
 
 def init_command(
     folder: Annotated[Path, typer.Argument(help="Where to make the programs folder.")] = Path(),
 ) -> None:
     """Copy the example programs here. In a project, also write an eval file that lists its prompts."""
-    from optimizer.engine.cli.verdict import command
-
     package = Path(__file__).resolve().parents[2]
     # A wheel carries the examples inside the package; a checkout has them beside it.
     examples = next(each for each in (package / "examples", package.parent / "programs") if each.is_dir())
@@ -36,7 +36,6 @@ def init_command(
 
 
 def _write_starter(folder: Path, examples: Collection[Path]) -> None:
-    from optimizer.engine.cli.verdict import command
     from optimizer.engine.program.targets.starter import starter
 
     found = starter(folder.resolve(), {copy.resolve() for copy in examples})
@@ -53,11 +52,9 @@ def _write_starter(folder: Path, examples: Collection[Path]) -> None:
         print(f"\n{found.notice}")
 
 
-@with_options(only=["root", "python"])
+@with_options("targets")
 def targets_command(program: Program, json: Json = False, **flags: Any) -> None:
     """List what a program marks with optimize(...)."""
-    from optimizer.engine.cli.terminal import brief, console, styled
-    from optimizer.engine.journal.store import encode
     from optimizer.engine.program.python import find_python
     from optimizer.engine.program.targets import read_program
 
@@ -79,4 +76,4 @@ def targets_command(program: Program, json: Json = False, **flags: Any) -> None:
         if target.keep:
             kind += f", {len(target.keep)} kept"
         place = f"{os.path.normpath(program.parent / target.file)}:{target.line}"
-        console().print(styled(f"{place}  {target.name}  ({kind})  {brief(target.value)}"))
+        say(f"{place}  {target.name}  ({kind})  {brief(target.value)}")

@@ -4,14 +4,13 @@ import os
 import re
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from optimizer.core.errors import OptimizerError, UsageError
-
-if TYPE_CHECKING:
-    from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.home import Home, status
+from optimizer.engine.journal.store import Damaged
 
 SECONDS = {"h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 
@@ -23,8 +22,6 @@ def rm_command(
     ] = None,
 ) -> int:
     """Delete stored runs. MLflow keeps its record of them."""
-    from optimizer.engine.journal.home import Home
-
     if bool(run_ids) == (older_than is not None):
         raise UsageError("Name the runs to delete, or else an age: optimize rm --older-than 30d")
     home = Home()
@@ -50,9 +47,7 @@ def _seconds(age: str) -> float:
     return float(match[1]) * SECONDS[match[2]]
 
 
-def _idle_runs(home: "Home", seconds: float) -> list[str]:
-    from optimizer.engine.journal.home import status
-    from optimizer.engine.journal.store import Damaged
+def _idle_runs(home: Home, seconds: float) -> list[str]:
 
     cutoff = time.time() - seconds
     found = []
@@ -78,7 +73,7 @@ def _idle_runs(home: "Home", seconds: float) -> list[str]:
     return found
 
 
-def _remove(home: "Home", run_id: str) -> str:
+def _remove(home: Home, run_id: str) -> str:
     from optimizer.engine.runs import removal
 
     if home.is_job(run_id):

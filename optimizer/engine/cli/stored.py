@@ -11,6 +11,10 @@ import typer
 
 from optimizer.core.errors import Notice, OptimizerError, UsageError
 from optimizer.engine.cli.flags import Json, RunId
+from optimizer.engine.cli.terminal import console, styled
+from optimizer.engine.journal.home import Home, started, status
+from optimizer.engine.journal.store import Damaged, encode
+from optimizer.worker.agent.terminal import printable
 
 
 def show_command(
@@ -21,10 +25,7 @@ def show_command(
 ) -> None:
     """Show a run's verdict, or its best so far."""
     from optimizer import api
-    from optimizer.engine.cli.terminal import printable
     from optimizer.engine.cli.verdict import print_result
-    from optimizer.engine.journal.home import Home, started
-    from optimizer.engine.journal.store import encode
     from optimizer.engine.runs.agent import result
 
     with Home().open(run_id) as journal:
@@ -63,9 +64,6 @@ def runs_command(json: Json = False) -> None:
     from rich.table import Table
 
     from optimizer.engine import reports
-    from optimizer.engine.cli.terminal import console, styled
-    from optimizer.engine.journal.home import Home, started, status
-    from optimizer.engine.journal.store import encode
 
     home, rows = Home(), list[dict[str, Any]]()
     for run_id in home.run_ids():
@@ -73,13 +71,8 @@ def runs_command(json: Json = False) -> None:
             with home.open(run_id) as journal:
                 start, state = started(journal), status(journal)
                 verdict = reports.verdict(journal) if state == "finished" else None
-                row: dict[str, Any] = {
-                    "run_id": run_id,
-                    "kind": start.kind,
-                    "status": state,
-                    "verdict": verdict,
-                }
-                rows.append(row | {"program": start.program, "started": journal.time_before(2)})
+                row = {"run_id": run_id, "kind": start.kind, "status": state, "verdict": verdict}
+                rows.append({**row, "program": start.program, "started": journal.time_before(2)})
         except OptimizerError as error:
             print(error, file=sys.stderr)
     if json:
@@ -99,7 +92,6 @@ def ui_command(
 ) -> None:
     """Serve the MLflow dashboard, which opens at a run's page."""
     from optimizer.engine import tracking
-    from optimizer.engine.journal.home import Home
 
     home = Home()
     is_named = os.environ.get("OPTIMIZE_HOME") or os.environ.get("MLFLOW_TRACKING_URI")
@@ -120,8 +112,6 @@ def sync_command(
 ) -> int:
     """Add to MLflow whatever it missed of a run."""
     from optimizer.engine import tracking
-    from optimizer.engine.journal.home import Home
-    from optimizer.engine.journal.store import Damaged
 
     home = Home()
     status = 0

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from optimizer.engine.cli.flags import READING_FLAGS, Json, Program, with_options
+from optimizer.engine.cli.flags import Json, Program, with_options
+from optimizer.engine.cli.terminal import brief, say
+from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.store import encode
 from optimizer.engine.options import Options
+from optimizer.engine.reports.numbers import counted
 
 if TYPE_CHECKING:
     from optimizer.core.values import Task
@@ -18,7 +22,7 @@ MOST_LABELS = 20
 WIDTH = 100
 
 
-@with_options(only=(*READING_FLAGS, "group_column", "no_sandbox"))
+@with_options("tasks")
 def tasks_command(
     program: Program,
     rows: Annotated[int, typer.Option(min=0, help="How many tasks to show.")] = 3,
@@ -26,9 +30,6 @@ def tasks_command(
     **flags: Any,
 ) -> None:
     """Show how a program's tasks are read. Calls no model."""
-    from optimizer.engine.cli.terminal import console, styled
-    from optimizer.engine.journal.home import Home
-    from optimizer.engine.journal.store import encode
     from optimizer.engine.runs import loading
     from optimizer.engine.verdict.groups import find_groups
 
@@ -41,9 +42,9 @@ def tasks_command(
     if json:
         return print(encode(overview))
     for line in _lines(overview):
-        console().print(styled(line))
+        say(line)
     for notice in overview["notices"]:
-        console().print(styled(notice, "yellow"))
+        say(notice, "yellow")
 
 
 def _overview(read: "ReadTasks", grouping: "Grouping", rows: int) -> dict[str, Any]:
@@ -84,8 +85,6 @@ def _folder(files: object) -> list[str] | str | None:
 
 
 def _lines(overview: dict[str, Any]) -> Iterator[str]:
-    from optimizer.engine.cli.terminal import brief
-    from optimizer.engine.reports.numbers import counted
 
     yield (
         f"{counted(overview['count'], 'task')}: {overview['with_expected']:,} with an expected answer, "
@@ -106,7 +105,6 @@ def _lines(overview: dict[str, Any]) -> Iterator[str]:
 
 
 def _counts(counts: dict[str, int]) -> str:
-    from optimizer.engine.cli.terminal import brief
 
     listed = [f"{brief(name)} {count:,}" for name, count in counts.items()]
     if len(listed) > MOST_LABELS:

@@ -2,34 +2,48 @@
 
 import difflib
 import json
-import re
+import shlex
+import shutil
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from optimizer.core.values import Values
-
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+from optimizer.worker.agent.terminal import as_text, printable
 
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def say(text: str, style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(styled(text, style))
+
+
 def styled(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def command() -> str:
+    """How to type this command again, which takes a path when its environment is not activated."""
+    script = Path(sys.argv[0])
+    if shutil.which("optimize") or script.name != "optimize":
+        return "optimize"
+    return shlex.quote(str(near(script.absolute())))
+
+
+def near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def shown(value: Any) -> str:
     if isinstance(value, list) and value:
         return "\n".join(map(shown, value))
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return as_text(value)
 
 
 def brief(value: Any, width: int = 70) -> str:

@@ -1,8 +1,5 @@
 """A result in words, with the next command to type."""
 
-import shlex
-import shutil
-import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -10,7 +7,7 @@ from rich.text import Text
 
 from optimizer.engine import tracking
 from optimizer.engine.cli import terminal
-from optimizer.engine.cli.terminal import brief, styled
+from optimizer.engine.cli.terminal import brief, command, near, styled
 from optimizer.engine.journal.events import Comparison, Evidence, Gain, Planned, Result, RunUsage, Side
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
@@ -47,14 +44,6 @@ def print_result(found: Summary, *, as_json: bool, said: Collection[str] = ()) -
     out = terminal.console(stderr=as_json)
     for line in (*lines, *_remarks(found, said), *_places(found), *_next(found)):
         out.print(line)
-
-
-def command() -> str:
-    """How to type this command again, which takes a path when its environment is not activated."""
-    script = Path(sys.argv[0])
-    if shutil.which("optimize") or script.name != "optimize":
-        return "optimize"
-    return shlex.quote(str(_near(script.absolute())))
 
 
 def _headline(found: Summary) -> Text:
@@ -142,7 +131,7 @@ def _places(found: Summary) -> Iterator[Text]:
     folder = Home().folder(found.run_id)
     for label, path in (("Report", "report.html"), ("DSPy state", "dspy")):
         if (folder / path).exists():
-            yield styled(f"{label}: {_near(folder / path)}")
+            yield styled(f"{label}: {near(folder / path)}")
     if url := tracking.run_url(Home(), found.run_id):
         yield styled(f"MLflow: {url}")
 
@@ -183,7 +172,3 @@ def _more_budget(result: Result) -> Iterator[Step]:
     elif result.stop_reason == "budget":
         why = "too few unseen tasks are left for those pairs: add some, or " if result.more_pairs else ""
         yield f"resume {result.run_id} --max-rollouts {2 * cap}", f"{why}search longer"
-
-
-def _near(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,6 +1,6 @@
 """What a journal holds. These classes are its format: add fields with defaults, never change one."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -257,11 +257,23 @@ class RunUsage:
 
 
 @dataclass(frozen=True)
-class Result:
-    """What `--json` prints for an optimization."""
+class Findings:
+    """What the result of an optimization, an evaluation and a comparison all hold."""
 
     run_id: str
     status: Status
+    _: KW_ONLY
+    commonest_fault: str | None = None
+    metric_errors: dict[str, int] = field(default_factory=dict)
+    """For each task on which the metric failed, how many rollouts scored 0 for that."""
+    notes: tuple[str, ...] = ()
+    mlflow_run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Result(Findings):
+    """What `--json` prints for an optimization."""
+
     stop_reason: str | None
     verdict: Verdict
     evidence: Evidence | None
@@ -271,14 +283,9 @@ class Result:
     usage: RunUsage
     challenger: Contender | None = None
     """The search's best candidate, which the final test compared with the baseline."""
-    metric_errors: dict[str, int] = field(default_factory=dict)
-    """For each task on which the metric failed, how many rollouts scored 0 for that."""
-    notes: tuple[str, ...] = ()
-    mlflow_run_id: str | None = None
     kind: Literal["optimization"] = "optimization"
     faults: Faults | None = None
     """None in a result that was stored before faults were counted."""
-    commonest_fault: str | None = None
     stopped_early: bool = False
     """Whether the final test ended at a clear answer, with tasks left. Its gain is then often overstated."""
     more_pairs: int | None = None
@@ -312,25 +319,19 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Findings):
     """What `compare --json` prints. A is candidate 0 and the baseline; B is candidate 1, the challenger."""
 
-    run_id: str
-    status: Status
     verdict: Literal["better", "worse", "unclear"]
     a: Side
     b: Side
     gain: Gain | None
     faults: Faults
-    commonest_fault: str | None = None
     fixed: tuple[str, ...] = ()
     """Tasks on which B scored higher than A."""
     broken: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    mlflow_run_id: str | None = None
     kind: Literal["comparison"] = "comparison"
     evidence: Evidence = "held_out"
-    metric_errors: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
-from pydantic import TypeAdapter
-
 from optimizer.core.errors import OptimizerError, Outage, UsageError
 from optimizer.engine.journal import pieces
 from optimizer.engine.journal.events import KINDS, Event, RolledOut
@@ -54,12 +52,14 @@ class Damaged(OptimizerError):
 
 
 @cache
-def _adapter(tag: str) -> TypeAdapter[Any]:
-    return TypeAdapter(KINDS[tag])
+def _reader(tag: str) -> Callable[[Any], Event]:
+    from pydantic import TypeAdapter  # Too slow to load for `optimize --help`.
+
+    return TypeAdapter(KINDS[tag]).validate_python
 
 
 def decode(tag: str, data: str) -> Event:
-    return cast(Event, _adapter(tag).validate_python(json.loads(data)))
+    return _reader(tag)(json.loads(data))
 
 
 class Journal:
@@ -216,7 +216,7 @@ class Journal:
                     fields = self._unpack(fields)
                     if tag == RolledOut.tag:
                         self._unpack.trim()
-            return cast(Event, _adapter(tag).validate_python(fields))
+            return _reader(tag)(fields)
         except (ValueError, LookupError, TypeError) as error:
             raise Damaged(self.folder, f'a "{tag}" event cannot be read') from error
 

@@ -1,12 +1,12 @@
 """A run's result, read from its journal, whether or not the run has finished."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Status, Usage
+from optimizer.core.values import Usage
 from optimizer.engine.journal.events import (
     Compared,
     Comparison,
@@ -14,6 +14,7 @@ from optimizer.engine.journal.events import (
     Contender,
     Decided,
     Faults,
+    Findings,
     Noted,
     Planned,
     Proposed,
@@ -54,19 +55,14 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Findings):
     """What `eval --json` prints. With repeats, a task has an entry for each."""
 
     score: float | Any
     """The mean of the scores. None only while an unfinished evaluation has none."""
     tasks: list[Scored]
     usage: RunUsage
-    run_id: str = ""
-    status: Status = "finished"
     faults: int = 0
-    commonest_fault: str | None = None
-    metric_errors: dict[str, int] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
     kind: Literal["evaluation"] = "evaluation"
 
 

@@ -1,103 +1,39 @@
-"""What every stored run goes through: it is prepared, claimed, executed and left with a status."""
+"""What every stored run goes through: it is created, claimed, executed and left with a status."""
 
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
+from functools import partial
 
-from optimizer.core.errors import OptimizerError, Outage, Stopped, UsageError
+from optimizer.core.errors import OptimizerError, Outage, Stopped
+from optimizer.core.files import write_files
 from optimizer.core.values import Status
-from optimizer.engine import reports
-from optimizer.engine.gateway.declared import cost_caveat
-from optimizer.engine.journal.events import Event, Noted, Resumed, RunKind, Spent, Started, StatusChanged
-from optimizer.engine.journal.home import Home, new_run_id, started
+from optimizer.engine import reports, tracking
+from optimizer.engine.journal.events import Noted, Planned, Resumed, Spent, Started, StatusChanged
+from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.models import Models, is_embedded
 from optimizer.engine.models.meter import Meter
-from optimizer.engine.options import Options, flag
-from optimizer.engine.program.targets import Source
+from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports.summary import spending
-from optimizer.engine.runs import live, stored_tasks
-from optimizer.engine.runs.loading import LoadedProgram, inspect, require_metric, start_runner
+from optimizer.engine.runs import live, pace, stored_tasks
+from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring.evaluator import Sides, World
+from optimizer.engine.verdict import rounds
+from optimizer.engine.verdict.splits import Splits
 
-Listener = Callable[[Event], None]
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Where the caller keeps runs, how it hears of their events, and how it stops them."""
-
-    home: Home
-    listener: Listener = lambda event: None
-    stop: threading.Event = field(default_factory=threading.Event)
-    tasks: Any = None
-    """A list or a data frame of tasks, instead of the program's."""
+AGAINST = "against"
+"""A comparison's folder for B's files."""
 
 
-@dataclass(frozen=True)
-class Setup:
-    """All that a run needs, started and checked."""
-
-    loaded: LoadedProgram
-    models: Models
-    options: Options
-    roles: dict[str, str]
-    began: float
-
-    @property
-    def workers(self) -> int:
-        """A server on the user's own hardware gains nothing from more requests than it has slots."""
-        profile = self.models.describe(self.roles["agent"])
-        return self.options.workers or (profile.batch if profile.free else live.REMOTE_WORKERS)
-
-    @property
-    def notices(self) -> list[str]:
-        """What the user should know before the first rollout."""
-        loaded = self.loaded
-        caveat = cost_caveat(loaded.source.access)
-        return [*loaded.read.notices, *loaded.runner.notices, *([caveat] if caveat else [])]
-
-
-@contextmanager
-def prepare(
-    source: Source, options: Options, roles: dict[str, str], caller: Caller, resumed: Journal | None = None
-) -> Iterator[Setup]:
-    began = time.monotonic()
-    embedded = {name for name in roles.values() if is_embedded(name)}
-    models = Models(
-        price=options.price, patience=options.patience, notify=lambda text: caller.listener(Noted(text))
-    )
-    with start_runner(source, options, caller.home) as runner, models:
-        # Endpoints are checked while the sandbox warms up; a download waits until the program is known good.
-        live.check(models, set(roles.values()) - embedded, options)
-        live.check_prices(models, source, options, roles["agent"])
-        loaded = inspect(source, runner, options, resumed, caller.tasks)
-        require_metric(loaded, options)
-        loading_began = time.monotonic()
-        live.check(models, embedded, options)
-        loading_time = time.monotonic() - loading_began
-        yield Setup(loaded, models, options, roles, began + loading_time)
-
-
-def free_run_id(options: Options, home: Home) -> str:
-    run_id = options.run_id or new_run_id()
-    home.check_free(run_id)
-    return run_id
-
-
-def create(
-    run_id: str, kind: RunKind, setup: Setup, caller: Caller, against: Source | None = None
-) -> Journal:
-    """Store a new run, with its own copy of its program and tasks."""
-    loaded = setup.loaded
+def create(setup: Setup) -> Journal:
+    """Store a new run, with its own copy of its programs and tasks."""
+    loaded, *others = setup.programs
     source = loaded.source
     start = Started(
-        run_id,
-        kind,
+        setup.run_id,
+        setup.kind,
         str(source.program),
         asdict(setup.options),
         loaded.goal,
@@ -107,19 +43,14 @@ def create(
         digest(loaded.tasks),
         source.entry,
         source.import_roots,
-        str(against.program) if against else None,
+        str(others[0].source.program) if others else None,
         python=source.python.executable,
     )
-    journal = caller.home.create(start, source.files)
+    journal = setup.afterwards.enter_context(setup.caller.home.create(start, source.files))
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)
+    for other in others:
+        write_files({journal.folder / AGAINST / name: data for name, data in other.source.files.items()})
     return journal
-
-
-def refuse_options(options: Options, command: str, *names: str) -> None:
-    """An option that a command would ignore is a misunderstanding."""
-    for name in names:
-        if getattr(options, name) is not None:
-            raise UsageError(f"{flag(name)} has no meaning for `optimize {command}`. Leave it out.")
 
 
 def stored_options(journal: Journal) -> Options:
@@ -127,27 +58,50 @@ def stored_options(journal: Journal) -> Options:
 
 
 @contextmanager
-def running(journal: Journal, setup: Setup, caller: Caller, cap: int, reserved: int) -> Iterator[Budget]:
-    """Record how a claimed run starts and ends. Yields its budget, less the cost and time already spent."""
+def running(
+    journal: Journal, setup: Setup, splits: Splits, plan: Planned, notices: Iterable[str]
+) -> Iterator[tuple[World, Budget]]:
+    """Claim the run and announce its plan. The budget is less the cost and time already spent."""
     options = setup.options
-    budget = Budget(
-        cap,
-        reserved,
-        Meter(options.max_cost, spending(journal)[0].cost or 0.0),
-        options.max_cost,
-        options.max_time,
-        setup.began - _seconds_run(journal),
-        setup.workers,
-    )
-    caller.listener(
-        replace(started(journal), models=setup.roles, python=setup.loaded.source.python.executable)
-    )
-    journal.listeners.append(caller.listener)
+    with ExitStack() as stack:
+        stack.enter_context(claim(journal))
+        budget = Budget(
+            plan.max_rollouts,
+            plan.reserved if setup.kind == "optimization" else 0,
+            Meter(options.max_cost, spending(journal)[0].cost or 0.0),
+            options.max_cost,
+            options.max_time,
+            setup.began - _seconds_run(journal),
+            setup.workers,
+        )
+        if setup.kind != "evaluation":
+            stack.callback(_leave_report, journal)
+            setup.afterwards.enter_context(tracking.follow(setup.caller.home, journal.folder.name))
+        stack.enter_context(_recording_status(journal, setup))
+        rounds.record_splits(journal, splits)
+        journal.append(plan)
+        for notice in notices:
+            journal.append(Noted(notice))
+        stack.enter_context(pace.telling(journal, setup, plan))
+        connect = partial(live.connect, wasted=lambda used: journal.append(Spent(used)))
+        worlds = [
+            stack.enter_context(connect(program, setup.models, options, budget.meter))
+            for program in setup.programs
+        ]
+        challenger = replace(worlds[-1], model=options.move_to or options.against_model)
+        yield Sides(worlds[0], challenger), budget
+
+
+@contextmanager
+def _recording_status(journal: Journal, setup: Setup) -> Iterator[None]:
+    listener = setup.caller.listener
+    listener(replace(started(journal), models=setup.roles, python=setup.loaded.source.python.executable))
+    journal.listeners.append(listener)
     journal.append(StatusChanged("running"))
     try:
-        if options != stored_options(journal):
-            journal.append(Resumed(asdict(options)))
-        yield budget
+        if setup.options != stored_options(journal):
+            journal.append(Resumed(asdict(setup.options)))
+        yield
         journal.append(StatusChanged("finished"))
     except BaseException as error:
         resumable = isinstance(error, Outage | Stopped | KeyboardInterrupt)
@@ -159,22 +113,9 @@ def running(journal: Journal, setup: Setup, caller: Caller, cap: int, reserved: 
         raise
 
 
-def connect(
-    loaded: LoadedProgram, setup: Setup, journal: Journal, budget: Budget
-) -> AbstractContextManager[live.Live]:
-    return live.connect(
-        loaded, setup.models, setup.options, budget.meter, lambda used: journal.append(Spent(used))
-    )
-
-
-@contextmanager
-def reporting(journal: Journal) -> Iterator[None]:
-    """Leave a report, however the run ends."""
-    try:
-        yield
-    finally:
-        with suppress(OSError, Outage):
-            (journal.folder / "report.html").write_text(reports.html(journal), "utf-8", "replace")
+def _leave_report(journal: Journal) -> None:
+    with suppress(OSError, Outage):
+        (journal.folder / "report.html").write_text(reports.html(journal), "utf-8", "replace")
 
 
 def _seconds_run(journal: Journal) -> float:

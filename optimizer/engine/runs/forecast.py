@@ -3,15 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 from optimizer.core.values import Usage
 from optimizer.engine.journal.events import Planned, RolledOut, RunUsage
-from optimizer.engine.options import Options
-from optimizer.engine.runs import optimization, pace, planning
-from optimizer.engine.runs.execution import Caller, Setup
+from optimizer.engine.runs import pace, planning
+from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import agreement, baseline
 from optimizer.engine.scoring.costs import agent_usage
 from optimizer.engine.scoring.evaluator import Case
@@ -37,34 +35,33 @@ class Forecast:
     kind: Literal["dry_run"] = "dry_run"
 
 
-def dry_run(program: Path, options: Options, caller: Caller) -> Forecast:
-    with optimization.prepare_new(program, options, caller) as setup:
-        plan = planning.make_plan(setup, setup.options.max_rollouts, caller)
-        splits = plan.splits
-        cases = [Case(task, repeat) for repeat in range(planning.MOST_SAMPLES) for task in splits.train]
-        spent = sum(record.usage.cost or 0 for record in plan.sampled)
-        more = planning.sample(setup, cases[len(plan.sampled) : planning.MOST_SAMPLES], caller, spent)
-        records = [*plan.sampled, *more]
-        if splits.agreement:
-            baseline.refuse_failures(records)
-            remarks = [agreement.NOTICE]
-        else:
-            baseline.check(records)
-            remarks = baseline.warnings(setup.loaded.source.targets, records)
-        remarks += [notice for record in records for notice in record.outcome.notices]
+def dry_run(setup: Setup) -> Forecast:
+    plan = planning.make_plan(setup, setup.options.max_rollouts)
+    splits = plan.splits
+    cases = [Case(task, repeat) for repeat in range(planning.MOST_SAMPLES) for task in splits.train]
+    spent = sum(record.usage.cost or 0 for record in plan.sampled)
+    more = planning.sample(setup, cases[len(plan.sampled) : planning.MOST_SAMPLES], spent)
+    records = [*plan.sampled, *more]
+    if splits.agreement:
+        baseline.refuse_failures(records)
+        remarks = [agreement.NOTICE]
+    else:
+        baseline.check(records)
+        remarks = baseline.warnings(setup.loaded.source.targets, records)
+    remarks += [notice for record in records for notice in record.outcome.notices]
 
-        planned = planning.announce(setup, splits, plan.cap)
-        rollout_seconds = fmean(record.ended - record.started for record in records)
-        seconds = pace.expected_seconds(planned, rollout_seconds, setup.workers)
-        used = sum((record.usage for record in records), Usage())
-        return Forecast(
-            plan=planned,
-            sampled=len(records),
-            cost=_expected_cost(setup, splits, plan.cap, records),
-            seconds=seconds,
-            usage=RunUsage(len(records), **vars(used)),
-            notes=tuple(dict.fromkeys([*plan.notices, *remarks, *pace.advice(setup, planned, seconds)])),
-        )
+    planned = planning.announce(setup, splits, plan.cap)
+    rollout_seconds = fmean(record.ended - record.started for record in records)
+    seconds = pace.expected_seconds(planned, rollout_seconds, setup.workers)
+    used = sum((record.usage for record in records), Usage())
+    return Forecast(
+        plan=planned,
+        sampled=len(records),
+        cost=_expected_cost(setup, splits, plan.cap, records),
+        seconds=seconds,
+        usage=RunUsage(len(records), **vars(used)),
+        notes=tuple(dict.fromkeys([*plan.notices, *remarks, *pace.advice(setup, planned, seconds)])),
+    )
 
 
 def _expected_cost(setup: Setup, splits: Splits, cap: int, records: Sequence[RolledOut]) -> float | None:

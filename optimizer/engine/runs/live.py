@@ -17,7 +17,7 @@ from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import tasks_path
 from optimizer.engine.runs.loading import LoadedProgram, named_models
 from optimizer.engine.scoring.costs import measure
-from optimizer.engine.scoring.evaluator import Reply, Sides, World
+from optimizer.engine.scoring.evaluator import Reply
 
 REMOTE_WORKERS = 8
 
@@ -62,8 +62,7 @@ def check_prices(models: Models, source: Source, options: Options, agent: str) -
     """A saving in dollars needs the price of every model that either side may call."""
     if measure(options) != "cost":
         return
-    choices = [choice for target in source.targets for choice in target.choices if isinstance(choice, str)]
-    for name in filter(None, (agent, options.move_to, *filter(is_qualified, choices))):
+    for name in filter(None, (agent, options.move_to, *filter(is_qualified, _choices(source)))):
         models[name].require_price(_cost_objective(options))
     price = models[agent].price
     if price is None or not price.cost(1, 1):
@@ -75,6 +74,10 @@ def check_prices(models: Models, source: Source, options: Options, agent: str) -
 
 def _cost_objective(options: Options) -> str:
     return "--minimize cost" if options.minimize else "--move-to"
+
+
+def _choices(source: Source) -> list[str]:
+    return [choice for target in source.targets for choice in target.choices if isinstance(choice, str)]
 
 
 def _named(source: Source, options: Options) -> list[str | None]:
@@ -128,10 +131,6 @@ class Live:
         self.gateway.cancel()
         self.loaded.runner.cancel()
 
-    def with_move(self) -> World:
-        """The world of a search, whose candidates may run on another model than the baseline."""
-        return Sides(self, replace(self, model=self.options.move_to)) if self.options.move_to else self
-
     def _require_prices(self, outcome: Outcome) -> None:
         """A call that has no price would pass for a free one."""
         for step in outcome.steps:
@@ -139,20 +138,22 @@ class Live:
                 self.models[step.name].require_price(_cost_objective(self.options))
 
 
-@contextmanager
-def connect(
-    loaded: LoadedProgram, models: Models, options: Options, meter: Meter, wasted: Callable[[Usage], object]
-) -> Iterator[Live]:
-    source = loaded.source
-    keep = {choice for target in source.targets for choice in target.choices if isinstance(choice, str)}
-    with Gateway(
+def open_gateway(source: Source, models: Models, options: Options, meter: Meter) -> Gateway:
+    return Gateway(
         models,
         model=options.model,
         meter=meter,
-        keep=keep,
+        keep=_choices(source),
         hosts=source.access.hosts,
         judge_model=options.reflection_model,
         embedding_model=options.embedding_model,
         named=_named(source, options),
-    ) as gateway:
+    )
+
+
+@contextmanager
+def connect(
+    loaded: LoadedProgram, models: Models, options: Options, meter: Meter, wasted: Callable[[Usage], object]
+) -> Iterator[Live]:
+    with open_gateway(loaded.source, models, options, meter) as gateway:
         yield Live(loaded, gateway, models, options, wasted)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,26 +57,17 @@ def read(program: Path, options: Options, *, need_targets: bool = False) -> Sour
     return source
 
 
-def read_unchanged(journal: Journal) -> Source:
-    """A stored run's program, unless the user has changed it."""
-    start = started(journal)
-    source = read_again(start)
-    check_unchanged(source, journal.folder / "source")
-    return source
-
-
 def read_again(start: Started) -> Source:
     python_of = partial(find_python, recorded=start.python)
     return read_program(Path(start.program), start.root, start.import_roots, python_of)
 
 
-def check_unchanged(source: Source, copy: Path) -> None:
-    for name, content in source.files.items():
+def first_changed(files: Mapping[str, bytes], copy: Path) -> str | None:
+    """The name of a file that is not as in a run's copy."""
+    for name, content in files.items():
         if not (copy / name).is_file() or (copy / name).read_bytes() != content:
-            raise UsageError(
-                f"{source.root / name} has changed since the run began, so its scores no longer hold. "
-                f"Restore it from {copy}, or start a new run."
-            )
+            return name
+    return None
 
 
 def named_models(source: Source) -> list[str]:

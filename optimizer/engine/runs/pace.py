@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from optimizer.engine.journal.events import Event, Noted, Planned, RolledOut
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.runs.execution import Listener, Setup
+from optimizer.engine.runs.preparation import Setup
 
 FIRST_WORD = 60.0
 """Seconds after which the user hears something, even if no rollout has ended."""
@@ -45,9 +45,9 @@ def advice(setup: Setup, plan: Planned, seconds: float) -> list[str]:
 
 
 @contextmanager
-def telling(journal: Journal, setup: Setup, plan: Planned, listener: Listener) -> Iterator[None]:
+def telling(journal: Journal, setup: Setup, plan: Planned) -> Iterator[None]:
     """The words go to the listener alone: they are of no use once the run has ended."""
-    workers = setup.workers
+    workers, listener = setup.workers, setup.caller.listener
     first = threading.Lock()
 
     def tell(rollout_seconds: float, sentence: str) -> None:

@@ -12,8 +12,8 @@ from optimizer.engine.models import is_embedded
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.program.targets import unreferenced
 from optimizer.engine.runs import live
-from optimizer.engine.runs.execution import Caller, Setup
 from optimizer.engine.runs.loading import read_columns
+from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Case, Evaluator
@@ -34,7 +34,7 @@ class Plan:
     """The rollouts that it took to make it."""
 
 
-def make_plan(setup: Setup, cap: int | None, caller: Caller) -> Plan:
+def make_plan(setup: Setup, cap: int | None) -> Plan:
     loaded, options = setup.loaded, setup.options
     grouping = find_groups(loaded.tasks, read_columns(loaded.source))
     local = is_embedded(setup.roles["agent"])
@@ -47,7 +47,7 @@ def make_plan(setup: Setup, cap: int | None, caller: Caller) -> Plan:
     sampled = []
     if options.seeks_saving and all(task.expected is None for task in loaded.tasks):
         # Only a rollout shows whether the program's own metric needs expected answers.
-        sampled = [] if loaded.stand_in else _until_graded(setup, splits.train, caller)
+        sampled = [] if loaded.stand_in else _until_graded(setup, splits.train)
         if loaded.stand_in == "exact" or baseline.lacks_expected(sampled):
             splits = splits_for(replace(aim, agreement=True))
     unread = [
@@ -74,27 +74,27 @@ def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Pl
     )
 
 
-def sample(setup: Setup, cases: Sequence[Case], caller: Caller, spent: float = 0.0) -> list[RolledOut]:
+def sample(setup: Setup, cases: Sequence[Case], spent: float = 0.0) -> list[RolledOut]:
     """Rollouts of the baseline that are stored nowhere."""
-    loaded, options = setup.loaded, setup.options
+    loaded, options, stop = setup.loaded, setup.options, setup.caller.stop
     meter = Meter(options.max_cost, spent)
     budget = Budget(len(cases), 0, meter, options.max_cost, options.max_time, setup.began, setup.workers)
     with (
         tempfile.TemporaryDirectory() as folder,
         Journal(Path(folder)) as journal,
         live.connect(loaded, setup.models, options, meter, lambda used: None) as world,
-        closing(Evaluator(world, journal, loaded.tasks, budget, options.seed, caller.stop)) as evaluator,
+        closing(Evaluator(world, journal, loaded.tasks, budget, options.seed, stop)) as evaluator,
     ):
         candidate = evaluator.add(loaded.source.baseline, [], "baseline")
         evaluator.run([candidate], cases, "train")
         return evaluator.records(candidate, cases)
 
 
-def _until_graded(setup: Setup, tasks: Sequence[str], caller: Caller) -> list[RolledOut]:
+def _until_graded(setup: Setup, tasks: Sequence[str]) -> list[RolledOut]:
     """One rollout, or a few if it fails before its metric runs."""
     records: list[RolledOut] = []
     for task in tasks[:MOST_SAMPLES]:
-        records += sample(setup, [Case(task)], caller, sum(record.usage.cost or 0 for record in records))
+        records += sample(setup, [Case(task)], sum(record.usage.cost or 0 for record in records))
         if records[-1].outcome.read_expected is not None:
             break
     return records

@@ -9,15 +9,12 @@ from optimizer.engine import tracking
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
-from optimizer.engine.reports.summary import Evaluation, Summary, result, summarize
+from optimizer.engine.reports.summary import Summary, result, summarize
 
 
 def show(run_id: str, home: Home) -> Summary:
     with home.open(run_id) as journal:
-        found = summarize(journal)
-    if isinstance(found, Evaluation):
-        return found
-    return replace(found, mlflow_run_id=tracking.mlflow_run_id(home, run_id))
+        return replace(summarize(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
 
 
 def diff(journal: Journal, prefix: str = "") -> str:

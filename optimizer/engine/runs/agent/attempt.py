@@ -14,7 +14,7 @@ from typing import Any
 
 from optimizer.core.errors import BudgetSpent, Stopped
 from optimizer.core.values import Step, Task, Usage
-from optimizer.engine.gateway import Gateway, Meter, Session, cost_caveat
+from optimizer.engine.gateway import Meter, Session, cost_caveat
 from optimizer.engine.gateway.session import GAVE_UP
 from optimizer.engine.journal.agent_events import (
     Begun,
@@ -37,7 +37,8 @@ from optimizer.engine.runner.process import NoReport, ProgramProcess
 from optimizer.engine.runner.stage import Stage
 from optimizer.engine.runs.agent import launch as launching
 from optimizer.engine.runs.agent.launch import Launch
-from optimizer.engine.runs.loading import named_models
+from optimizer.engine.runs.live import open_gateway
+from optimizer.engine.runs.loading import first_changed
 from optimizer.harness.calls.plain import plain
 from optimizer.harness.calls.recorder import Answer
 from optimizer.sandbox import folders
@@ -92,12 +93,15 @@ class Attempt:
     def run(self) -> Over:
         """Raises Stopped, BudgetSpent, Outage or UsageError when the engine had to end the program."""
         before = last.usage if (last := self.journal.last(Consumed)) else Usage()
+        meter = Meter(self.options.max_cost, before.cost or 0.0)
+        if caveat := cost_caveat(self.source.access):
+            self.notify(caveat)
         self.work.mkdir(exist_ok=True)
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         with (
             closing(self._launcher) as launcher,
-            self._gateway(before) as gateway,
+            open_gateway(self.source, self.models, self.options, meter) as gateway,
             gateway.session(self.options.seed) as session,
             folders.scratch(launcher.server().home) as scratch,
         ):
@@ -118,20 +122,6 @@ class Attempt:
                 self._account(session, before)
                 for step in traffic.tool_steps(session.steps, steps(self.journal)):
                     self._record_unreplayed(step)
-
-    def _gateway(self, before: Usage) -> Gateway:
-        choices = (choice for target in self.source.targets for choice in target.choices)
-        if caveat := cost_caveat(self.source.access):
-            self.notify(caveat)
-        return Gateway(
-            self.models,
-            model=self.options.model,
-            meter=Meter(self.options.max_cost, before.cost or 0.0),
-            keep=[choice for choice in choices if isinstance(choice, str)],
-            hosts=self.source.access.hosts,
-            embedding_model=self.options.embedding_model,
-            named=named_models(self.source),
-        )
 
     @cached_property
     def _mirror(self) -> str:
@@ -190,7 +180,8 @@ class Attempt:
             for ended in self.journal.all(Ended)
         }
         waiting = {asked.path for asked in pending(self.journal)}
-        only_we_changed = started(self.journal).harness != WORDING_REVISION and self._is_as_recorded()
+        edited = first_changed({**self.source.files, **self.patch}, self.journal.folder / "source")
+        only_we_changed = started(self.journal).harness != WORDING_REVISION and not edited
         return {
             begun.path: {
                 **{name: getattr(begun, name) for name in ("kind", "name", "place")},
@@ -201,14 +192,6 @@ class Attempt:
             for begun in self.journal.all(Begun)
             if begun.replayed
         }
-
-    def _is_as_recorded(self) -> bool:
-        """Whether the code that will run is the code that the run began with."""
-        recorded = self.journal.folder / "source"
-        files = {**self.source.files, **self.patch}
-        return all(
-            (recorded / name).is_file() and (recorded / name).read_bytes() == files[name] for name in files
-        )
 
     def _serve(self, process: ProgramProcess, session: Session, before: Usage) -> Over:
         deadline = time.monotonic() + (self.options.max_time or float("inf"))

@@ -27,9 +27,8 @@ from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
-from optimizer.engine.program.tasks import tasks_path
 from optimizer.engine.runner.process import NoReport
-from optimizer.engine.runs import loading
+from optimizer.engine.runs import live, loading
 from optimizer.engine.runs.agent.attempt import WORDING_REVISION, Attempt
 from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, settings
 from optimizer.harness.calls.recorder import Answer
@@ -61,11 +60,7 @@ def execute(
         raise UsageError("A run cannot be both sandboxed and --no-sandbox.")
     run_id = options.run_id or new_run_id()
     home.check_free(run_id)
-    options = replace(
-        options,
-        model=options.model or os.environ.get("OPTIMIZE_MODEL") or None,
-        tasks=str(path.resolve()) if (path := tasks_path(options.tasks, Path())) else options.tasks,
-    )
+    options = live.settled(options)
     tasks = given_tasks(options, notify)
     launch = Launch(
         input=input,
@@ -77,9 +72,7 @@ def execute(
     )
     with _models(options) as models:
         if options.model:
-            models.check(options.model)
-            if options.max_cost is not None:
-                models[options.model].require_price()
+            live.check(models, {options.model}, options)
         first = Started(
             run_id,
             "agent",
@@ -109,23 +102,22 @@ def resume(
     run_id: str,
     *,
     home: Home,
-    answers: Mapping[str, Answer] | None = None,
-    answer_all: Answer | None = None,
+    answers: Answer | Mapping[str, Answer] | None = None,
     interactive: bool = False,
     quiet_stdout: bool = False,
     max_cost: float | None = None,
     max_time: float | None = None,
 ) -> AgentResult:
-    """Continue a paused or stopped run. `answers` go by interrupt id, and `answer_all` to the others."""
+    """Continue a paused or stopped run. `answers` go by interrupt id, or one goes to all that wait."""
     with home.open(run_id) as journal:
         first = started(journal)
         if first.kind != "agent":
             raise UsageError(f"Run {run_id} is an optimization, which has no requests to answer.")
         # Before the claim: if another resume gets there first, this answer must not reach a later request.
-        everything = {each.request.id: answer_all for each in pending(journal) if answer_all}
-        given = everything | dict(answers or {})
+        waiting = [asked.request.id for asked in pending(journal)]
+        given = dict.fromkeys(waiting, answers) if isinstance(answers, Answer) else answers or {}
         with _tracked(home, journal), claim(journal):
-            if _is_over(journal, given, answering=bool(given or answer_all), interactive=interactive):
+            if _is_over(journal, given, answering=bool(answers), interactive=interactive):
                 return replace(result(journal), status="finished")  # Our claim makes it look running.
             options, launch = settings(first)
             options = _with_caps(options, journal, max_cost, max_time)

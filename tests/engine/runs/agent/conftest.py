@@ -47,7 +47,7 @@ class Agent:
         return resume("r", home=self.home, answers=answers, **more)
 
     def approve(self, value=None):
-        return self.resume(answer_all=Answer(True, value))
+        return self.resume(Answer(True, value))
 
     def result(self):
         with self.home.open("r") as journal:

@@ -72,7 +72,7 @@ def test_a_pause_in_a_loop_in_a_tool_in_a_sub_agent_resumes_with_every_effect_on
 def test_a_rejection_on_resume_goes_to_the_model(agent, model):
     model(manager_and_worker)
     agent.write(NESTED).run()
-    result = agent.resume(answer_all=Answer(False, message="Not today."))
+    result = agent.resume(Answer(False, message="Not today."))
     assert result.output == "sibling + Rejected: Not today."
     assert "sent 3" not in agent.effects
 
