@@ -1,8 +1,12 @@
 import json
+import os
 import random
 import resource
 import signal
+import subprocess
+import sys
 import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -38,20 +42,47 @@ class Trap:
         return quiz.model(body)
 
 
+FORKING = """
+import os, sys
+import genai_prices.data, httpcore2, httpx2, scipy.special, uvicorn, optimizer.api
+from optimizer.engine import cli
+
+while command := sys.stdin.readline():
+    if not (pid := os.fork()):
+        os.dup2(2, 1)
+        sys.argv[1:] = command.split()
+        cli.main()
+    print(pid, flush=True)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@contextmanager
+def killed(forking, command):
+    """Runs the command during the block. It is forked, since its imports take longer than its work."""
+    print(command, file=forking.stdin, flush=True)
+    pid = int(forking.stdout.readline())
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGKILL)
+    assert int(forking.stdout.readline()) == -signal.SIGKILL
+
+
 def test_killed_at_20_random_moments_a_run_ends_as_an_uninterrupted_one(tmp_path, monkeypatch):
     program, trap, rng = quiz.write(tmp_path, 45, kinds=8), Trap(), random.Random(0)
     with quiz.serving(monkeypatch, trap, latency=0.02) as server:
         wide = api.run(program, max_rollouts=160, workers=16, run_id="wide")
         calls = len(server.requests)
-        command = ["run", program, "--max-rollouts", 160, "--workers", 1, "--run-id", "killed"]
-        for _ in range(20):
-            trap.set(rng.randint(1, calls // 16))
-            with quiz.start(*command) as process:
-                assert trap.sprung.wait(100)
-                threading.Event().wait(rng.random() * 0.02)
-                process.kill()
-            assert api.show("killed").status in ("stopped", "running")
-            command = ["resume", "killed"]
+        commands = ["run quiz.py --max-rollouts 160 --workers 1 --run-id killed", *["resume killed"] * 19]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", FORKING], cwd=tmp_path, **pipes) as forking:
+            for command in commands:
+                trap.set(rng.randint(1, calls // 16))
+                with killed(forking, command):
+                    assert trap.sprung.wait(100)
+                    threading.Event().wait(rng.random() * 0.02)
+                assert api.show("killed").status in ("stopped", "running")
         narrow = api.resume("killed")
     assert history("killed") == history("wide")
     assert (narrow.winner, narrow.gain, narrow.usage) == (wide.winner, wide.gain, wide.usage)
