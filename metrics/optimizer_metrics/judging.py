@@ -84,8 +84,7 @@ def judge(task: Task, rollout: Rollout, rubric: str = "", *, limit: int = LIMIT)
         )
     if limit < _LEAST_LIMIT:
         raise UsageError(f"judge(): limit counts characters, and must be {_LEAST_LIMIT} or more.")
-    # Looked at, not read: a program whose tasks have no expected answers is in order under the judge.
-    texts = {"task": as_text(task.input), "reference": as_text(vars(task)["expected"])}
+    texts = {"task": as_text(task.input), "reference": as_text(task.expected)}
     output = as_text(answer(rollout.output)) or "(nothing)"
     while True:
         evidence = {name: _shown(text, limit, f"the {name}") for name, text in texts.items()}

@@ -168,5 +168,3 @@ class Outcome:
     """The mishap or the fault in one line, which rollouts that failed alike have in common."""
     notices: tuple[str, ...] = ()
     """What the metric wants the user to know."""
-    read_expected: bool | None = None
-    """Whether the metric read `task.expected`. None if it gave no score."""

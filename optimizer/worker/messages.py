@@ -101,7 +101,6 @@ class Failed:
     feedback: str
     timed_out: bool = False
     disk_full: bool = False
-    read_expected: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,6 @@ class Returned:
 class Scored:
     score: float
     feedback: str
-    read_expected: bool | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.score <= 1:

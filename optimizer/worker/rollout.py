@@ -8,7 +8,6 @@ import math
 import os
 import random
 import signal
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,7 +45,6 @@ from optimizer.worker.watch import files_opened_by
 
 LARGEST_OUTPUT = wire.LARGEST // 4
 """Leaves room for the steps in the same message."""
-_WHOLESALE = ("__repr__", "__eq__", "__hash__", "__post_init__")
 
 
 def answer(program: Program, order: Inspect | Call) -> None:
@@ -98,9 +96,7 @@ def run(program: Program, order: Run) -> None:
     rollout = Rollout(output, task.dir, tuple(steps), Usage(**grade.usage), order.goal)
     copies: dict[str, Any] = {name: Path(path) for name, path in grade.copies.items()}
     task = replace(task, expected=grade.expected, metadata={**task.metadata, **grade.metadata}, **copies)
-    with _task_fields_read() as read:
-        result = _score(program, module, order, task, rollout)
-    program.report(replace(result, read_expected="expected" in read))
+    program.report(_score(program, module, order, task, rollout))
 
 
 def _load(program: Program, steps: list[Step]) -> ModuleType:
@@ -174,24 +170,6 @@ def _say_where_stuck_when_asked(program: Program) -> None:
         program.report(Stuck(own_line(outermost_first, program.layout)))
 
     signal.signal(signal.SIGUSR2, say)
-
-
-@contextmanager
-def _task_fields_read() -> Iterator[set[str]]:
-    """Those that the code inside reads, of any Task. To copy, compare or print one is not to read it."""
-    read: set[str] = set()
-
-    def noting(instance: Task, name: str) -> Any:
-        caller = sys._getframe(1)
-        if not (caller.f_globals.get("__name__") == "dataclasses" or caller.f_code.co_name in _WHOLESALE):
-            read.add(name)
-        return object.__getattribute__(instance, name)
-
-    Task.__getattribute__ = noting  # type: ignore[method-assign,assignment]
-    try:
-        yield read
-    finally:
-        del Task.__getattribute__
 
 
 def _has_children() -> bool:

@@ -226,7 +226,6 @@ class Runner:
             mishap=mishap,
             cause=cause,
             notices=tuple(dict.fromkeys([*notices, *swallowed])),
-            read_expected=result.read_expected,
         )
 
     def _ask(self, patch: Mapping[str, bytes], order: Inspect | Call) -> Any:

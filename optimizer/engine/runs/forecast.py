@@ -46,7 +46,7 @@ def dry_run(setup: Setup) -> Forecast:
         baseline.refuse_failures(records)
         remarks = [agreement.NOTICE]
     else:
-        baseline.check(records)
+        baseline.check(records, setup.loaded.lacks_expected)
         remarks = baseline.warnings(setup.loaded.source.targets, records)
     remarks += [notice for record in records for notice in record.outcome.notices]
 

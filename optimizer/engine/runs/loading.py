@@ -44,6 +44,23 @@ class LoadedProgram:
     def our_metrics(self) -> bool:
         return self.stand_in is not None or "optimizer_metrics" in self.source.imports
 
+    @property
+    def lacks_expected(self) -> bool:
+        """Whether no task has an expected answer, though a function of the program reads its task's."""
+        if any(task.expected is not None for task in self.tasks):
+            return False
+        trees = (ast.parse(data) for data in self.source.modules.values() if b"expected" in data)
+        return any(_reads_expected(node) for tree in trees for node in ast.walk(tree))
+
+
+def _reads_expected(function: ast.AST) -> bool:
+    """A task is a function's first parameter, or the one called `task`."""
+    if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        return False
+    tasks = {"task", *(first.arg for first in function.args.args[:1])} - {"self", "cls"}
+    reads = (node for node in ast.walk(function) if isinstance(node, ast.Attribute))
+    return any(node.attr == "expected" and ast.unparse(node.value) in tasks for node in reads)
+
 
 def read(program: Path, options: Options, *, need_targets: bool = False) -> Source:
     source = read_program(program, options.root, python_of=partial(find_python, given=options.python))

@@ -36,6 +36,7 @@ def run(setup: Setup, resumed: Journal | None) -> None:
         options,
         reflector,
         our_metrics=loaded.our_metrics,
+        lacks_expected=loaded.lacks_expected and not splits.agreement,
     )
     with execution.running(journal, setup, plan.splits, planned, plan.notices) as (world, budget):
         result = optimize(problem, world, journal, budget, setup.caller.stop)

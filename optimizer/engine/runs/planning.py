@@ -46,14 +46,17 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
     splits = splits_for(aim)
     sampled = []
     if options.seeks_saving and all(task.expected is None for task in loaded.tasks):
-        # Only a rollout shows whether the program's own metric needs expected answers.
-        sampled = [] if loaded.stand_in else _until_graded(setup, splits.train)
-        if loaded.stand_in == "exact" or baseline.lacks_expected(sampled):
+        needs_answers = loaded.stand_in == "exact" or loaded.lacks_expected
+        # A library's metric shows that it needs them by failing.
+        sampled = [] if needs_answers or loaded.stand_in else _until_graded(setup, splits.train)
+        if needs_answers or any(record.outcome.fault == "metric" for record in sampled):
             splits = splits_for(replace(aim, agreement=True))
     unread = [
         f'{one.file}, line {one.line}: nothing reads "{one.name}".' for one in unreferenced(loaded.source)
     ]
     notices = [*setup.notices, *grouping.notices, *remarks(splits, aim, len(loaded.tasks)), *unread]
+    if loaded.lacks_expected and not splits.agreement:
+        notices.append(baseline.NO_EXPECTED)
     return Plan(splits, splits.budget, notices, sampled)
 
 
@@ -95,6 +98,6 @@ def _until_graded(setup: Setup, tasks: Sequence[str]) -> list[RolledOut]:
     records: list[RolledOut] = []
     for task in tasks[:MOST_SAMPLES]:
         records += sample(setup, [Case(task)], sum(record.usage.cost or 0 for record in records))
-        if records[-1].outcome.read_expected is not None:
+        if records[-1].outcome.fault in (None, "metric"):
             break
     return records

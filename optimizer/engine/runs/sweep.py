@@ -50,9 +50,8 @@ def swept(
         candidates = [evaluator.add(side.source.baseline, [], "baseline") for side in sides]
         try:
             evaluator.run(candidates, first, "test")
-            records = evaluator.records(candidates[0], first)
-            baseline.check(records)
-            if baseline.lacks_expected(records):
+            baseline.check(evaluator.records(candidates[0], first), setup.loaded.lacks_expected)
+            if setup.loaded.lacks_expected:
                 journal.append(Noted(baseline.NO_EXPECTED))
             evaluator.run(candidates, every, "test")
         except BudgetSpent as spent:

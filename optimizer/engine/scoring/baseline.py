@@ -18,16 +18,15 @@ _TOO_LONG = re.compile(r"context|too long|too many tokens|content.?(filter|polic
 """Refusals that depend on the prompt."""
 
 
-def check(records: Sequence[RolledOut]) -> None:
+def check(records: Sequence[RolledOut], lacks_expected: bool) -> None:
     """Refuse a program whose failures no prompt could mend."""
     for record in records:
         if record.outcome.fault == "interrupt":
             raise UsageError(record.outcome.feedback)
-    if lacks_expected(records) and len({record.outcome.score for record in records}) == 1:
+    if lacks_expected and len({record.outcome.score for record in records}) == 1:
         raise UsageError(
-            f"The metric reads task.expected, but no task that it scored has one, such as "
-            f'"{records[0].task}". Name the column that holds the answers with --expected-column, or add one '
-            "called expected. `optimize tasks PROGRAM` shows what was read."
+            "The metric reads task.expected, but no task has one. Name the column that holds the answers "
+            "with --expected-column, or add one called expected. `optimize tasks PROGRAM` shows the tasks."
         )
     if all(record.outcome.fault == "metric" for record in records):
         raise UsageError(f"The metric failed on every rollout of the baseline. {records[0].outcome.feedback}")
@@ -39,7 +38,8 @@ def refuse_failures(records: Sequence[RolledOut]) -> None:
     first = outcomes[0].feedback
     if all(outcome.fault == "denied" for outcome in outcomes):
         raise UsageError(f"The sandbox stopped every rollout of the baseline. {first}")
-    if all(outcome.fault for outcome in outcomes) and not any(record.usage.model_calls for record in records):
+    main_failed = all(outcome.fault not in (None, "metric") for outcome in outcomes)
+    if main_failed and not any(record.usage.model_calls for record in records):
         raise UsageError(f"Every rollout of the baseline failed before it called a model. {first}")
     hopeless = [record.outcome for record in records if _is_beyond_prompts(record)]
     for cause, count in Counter(map(cause_of, hopeless)).most_common(1):
@@ -49,12 +49,6 @@ def refuse_failures(records: Sequence[RolledOut]) -> None:
                 f"{count} of the baseline's {len(records)} rollouts failed with one error that no prompt can "
                 f"mend. {example.feedback if example.fault else cause}"
             )
-
-
-def lacks_expected(records: Sequence[RolledOut]) -> bool:
-    """Whether the metric looked for expected answers, and there were none."""
-    read = any(record.outcome.read_expected for record in records)
-    return read and all(record.expected is None for record in records)
 
 
 def warnings(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[str]:
@@ -70,10 +64,7 @@ def warnings(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[st
     ]
     if unused and len(unused) == len(targets) and all(target.in_file for target in unused):
         raise UsageError(" ".join(map(unsent, unused)))
-    found = list(map(unsent, unused))
-    if lacks_expected(records):
-        found.append(NO_EXPECTED)
-    return found
+    return list(map(unsent, unused))
 
 
 def _is_beyond_prompts(record: RolledOut) -> bool:

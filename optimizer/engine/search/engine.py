@@ -115,7 +115,7 @@ def _race(problem: Problem, evaluator: EpochEvaluator, origin: Candidate, best: 
 def _check_baseline(problem: Problem, evaluator: Evaluator) -> None:
     baseline = evaluator.candidates[0]
     records = evaluator.records(baseline, list(baseline.scores)[:BATCH])
-    baseline_checks.check(records)
+    baseline_checks.check(records, problem.lacks_expected)
     for message in baseline_checks.warnings(problem.targets, records):
         evaluator.journal.append(Noted(message))
 

@@ -19,3 +19,5 @@ class Problem:
     reflector: Profile
     our_metrics: bool = False
     """Whether the scores come from `optimizer_metrics` or the judge, which a release may correct."""
+    lacks_expected: bool = False
+    """Whether the metric reads expected answers, and there are none."""

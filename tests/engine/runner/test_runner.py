@@ -262,21 +262,6 @@ def test_a_mishap_that_the_program_survives_is_counted_beside_its_score(rig):
     assert (crashed.fault, crashed.mishap) == ("program", "cut_off")
 
 
-@pytest.mark.parametrize(
-    ("metric", "read"),
-    [
-        ("task.input", False),
-        ("task.expected", True),
-        ("task.expected / 0", True),
-        ("[vars(task), repr(task), replace(task, id='a') == task]", False),
-        ("replace(task, id='a').expected", True),
-    ],
-)
-def test_whether_the_metric_read_the_expected_answer_is_known(rig, metric, read):
-    main = f"setattr(os.sys.modules[__name__], 'metric', lambda task, _: bool({metric}))"
-    assert rig.run(Task(main)).read_expected is read
-
-
 def test_a_metrics_notices_arrive_once_even_if_warnings_are_off(rig):
     notice = "__import__('warnings').warn('Look.', os.sys.modules['optimizer.core.errors'].Notice)"
     outcome = rig.run(Task("__import__('warnings').simplefilter('ignore')", f"{notice} or {notice} or 1"))

@@ -72,6 +72,25 @@ def test_a_saving_that_cannot_be_confirmed_is_refused_at_once(options, message, 
     assert not rollouts(server) and not api.runs()
 
 
+@pytest.mark.parametrize(
+    "metric, agreement",
+    [
+        ("metric = lambda case, rollout: rollout.output == case.expected", True),
+        ("from optimizer_metrics import token_f1 as metric", True),
+        ("metric = lambda task, rollout: len(rollout.output) < 9", False),
+    ],
+)
+def test_the_baseline_answers_only_for_a_metric_that_needs_answers(metric, agreement, tmp_path, monkeypatch):
+    program = tmp_path / "ask.py"
+    program.write_text(
+        'from optimizer import optimize\nanswer = optimize("Yes.")\ntasks = [{"input": "a"}]\n'
+        f"def main(task):\n    return answer\n{metric}\n"
+    )
+    with quiz.serving(monkeypatch):
+        found = api.run(program, dry_run=True, minimize="time", margin=0.3, repeats=12)
+    assert any("agreement with the baseline" in note for note in found.notes) is agreement
+
+
 def test_without_expected_answers_a_move_is_scored_by_agreement(tmp_path, monkeypatch, capsys):
     """The large model knows every kind of question, and the small one must be told to be brief."""
     program = tmp_path / "ask.py"
