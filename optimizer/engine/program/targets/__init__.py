@@ -2,7 +2,7 @@
 
 from optimizer.engine.program.targets.program import read_program
 from optimizer.engine.program.targets.shipping import apply
-from optimizer.engine.program.targets.source import Source, unreferenced
+from optimizer.engine.program.targets.source import Source
 from optimizer.engine.program.targets.traces import unsent, used
 
-__all__ = ["Source", "apply", "read_program", "unreferenced", "unsent", "used"]
+__all__ = ["Source", "apply", "read_program", "unsent", "used"]

@@ -8,11 +8,11 @@ from itertools import combinations
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Target
+from optimizer.core.values import File, Target
 from optimizer.engine.program.targets.access import read_access
 from optimizer.engine.program.targets.dspy.predictors import Expression, Walk
 from optimizer.engine.program.targets.dspy.signatures import read_module
-from optimizer.engine.program.targets.files.markers import FileTargets
+from optimizer.engine.program.targets.files.markers import named_file, read_file_marker
 from optimizer.engine.program.targets.project import find_root, import_folders
 from optimizer.engine.program.targets.python.imports import Local, Project, read_project
 from optimizer.engine.program.targets.python.markers import Marked, name_of, read_marker, read_options
@@ -42,26 +42,25 @@ def read_program(
     entry = program.relative_to(top).as_posix()
     python = python_of(top)
     project = read_project(top, entry, import_roots or import_folders(top, program.parent, python))
-    files = FileTargets(project)
-    for module, marker in _markers(project):
-        files.include(module, marker)
+    files = {
+        marker: file for module, marker in _markers(project) if (file := named_file(project, module, marker))
+    }
     marked, dspy_modules = _read(project, files)
     _refuse_overlaps(top, marked)
     return Source(
         root=top,
         entry=entry,
-        files={module.file: module.data for module in project.modules} | files.contents,
+        files=project.files,
         targets=tuple(_from_folder(each.target, posixpath.dirname(entry)) for each in marked),
         access=read_access(project),
         imports=frozenset(project.third_party),
         has_main=project.entry.binding("main") is not None or isinstance(project.top_level("main"), Local),
         dspy_modules=tuple(dspy_modules),
         sites={each.target.name: each.site for each in marked},
-        unread=frozenset(each.target.name for each in marked if each.unread),
         import_roots=tuple(project.import_roots),
         local_names=frozenset(project.local_names),
         packages=tuple(sorted(project.packages)),
-        file_targets=frozenset(files.contents),
+        file_targets=frozenset(file.path for file in files.values()),
         python=python,
     )
 
@@ -94,7 +93,7 @@ def _markers(project: Project) -> Iterator[tuple[Module, ast.expr]]:
         yield from ((module, each) for each in sorted(found, key=position))
 
 
-def _read(project: Project, files: FileTargets) -> tuple[list[Marked], list[DspyModule]]:
+def _read(project: Project, files: dict[ast.expr, File]) -> tuple[list[Marked], list[DspyModule]]:
     uses, walk = Uses(project), Walk(project)
     marked: list[Marked] = []
     dspy_modules = []
@@ -109,7 +108,8 @@ def _read(project: Project, files: FileTargets) -> tuple[list[Marked], list[Dspy
                 if not any((m.target.file, m.site) == (each.target.file, each.site) for m in marked):
                     marked.append(each)
         elif isinstance(marker, ast.Call):
-            each = files.read(uses, module, marker) or read_marker(uses, module, marker)
+            file = files.get(marker)
+            each = read_file_marker(uses, module, marker, file) if file else read_marker(uses, module, marker)
             marked.append(replace(each, target=replace(each.target, name=prefix + each.target.name)))
     return _unique(marked), dspy_modules
 

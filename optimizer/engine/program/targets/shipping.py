@@ -7,7 +7,7 @@ from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.core.files import write_files
 from optimizer.core.values import Values
 from optimizer.engine.program.targets.program import read_program
-from optimizer.engine.program.targets.source import Source, same
+from optimizer.engine.program.targets.source import same
 
 
 def apply(
@@ -42,11 +42,6 @@ def apply(
             )
         changes[name] = value
     patch = source.patch(changes)
-    _write(source, patch)
-    return [source.root / file for file in patch]
-
-
-def _write(source: Source, patch: dict[str, bytes]) -> None:
     for file in patch:
         if (source.root / file).read_bytes() != source.files[file]:
             raise UsageError(f"{file} changed just now, so nothing was written. Try again.")
@@ -56,3 +51,4 @@ def _write(source: Source, patch: dict[str, bytes]) -> None:
         raise OptimizerError(
             f"Cannot write {', '.join(patch)} in {source.root} ({error.strerror}). Nothing was changed."
         ) from None
+    return [source.root / file for file in patch]

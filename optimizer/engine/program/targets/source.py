@@ -37,7 +37,6 @@ class Source:
     has_main: bool
     dspy_modules: tuple[DspyModule, ...] = ()
     sites: Mapping[str, Place] = field(default_factory=dict, repr=False)
-    unread: frozenset[str] = frozenset()
     import_roots: tuple[str, ...] = (".",)
     """The folders in which local imports are looked for, in the order of `sys.path`."""
     local_names: frozenset[str] = frozenset()
@@ -107,8 +106,3 @@ class Source:
 def same(one: object, other: object) -> bool:
     """Equality, except that True is not 1."""
     return one == other and isinstance(one, bool) == isinstance(other, bool)
-
-
-def unreferenced(source: Source) -> list[Target]:
-    """The targets that are assigned to a name that nothing reads."""
-    return [target for target in source.targets if target.name in source.unread]

@@ -6,17 +6,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.ignored import Ignored
 from optimizer.engine.program.targets import jinja, passages
 from optimizer.engine.program.targets.files import in_python
 from optimizer.engine.program.targets.files.document import Document
-from optimizer.engine.program.targets.files.keys import BadKey, leaves, lookup
+from optimizer.engine.program.targets.files.keys import BadKey, KeyedString
 from optimizer.engine.program.targets.files.markers import FORMATS
 from optimizer.engine.program.targets.files.readers import AGENT_FILES
 from optimizer.engine.program.targets.python.markers import literal_value
@@ -86,21 +84,26 @@ def _in_file(path: Path, file: str) -> list[Prompt]:
     return [Prompt(file, None, body)] if is_prompt or path.name in AGENT_FILES else []
 
 
-def _in_data(document: Document, reader: Any) -> Iterator[Prompt]:
+def _in_data(document: Document, reader: type[KeyedString]) -> Iterator[Prompt]:
     if not _WORTH_PARSING.search(document.file + document.text):
         return
-    for key, text in reader.strings(document):
-        if _seems_a_prompt(f"{document.file}/{key}", text) and not _SETTINGS.search(key):
+    for entry in reader.entries(document):
+        key, text = entry.key, entry.value
+        if (
+            isinstance(text, str)
+            and _seems_a_prompt(f"{document.file}/{key}", text)
+            and not _SETTINGS.search(key)
+        ):
             with suppress(BadKey):
-                yield Prompt(document.file, key, reader.find(document, key).value)
+                yield Prompt(document.file, key, reader.find(document, key).entry.value)
 
 
 def _in_python(module: Module) -> Iterator[Prompt]:
     imported = (getattr(node, "module", None) or "" for node in module.nodes)
     if "optimizer" in imported:  # It is a program, with markers of its own.
         return
-    children = partial(in_python.children, module)
-    keys = {in_python.literal(node): key for key, node in leaves(module.tree, children, in_python.literal)}
+    entries = list(in_python.entries(module, module.tree))
+    keys = {in_python.literal(entry.value): entry.key for entry in reversed(entries)}
     for node in module.nodes:
         if not isinstance(node, ast.Constant | ast.JoinedStr) or not in_python.literal(node):
             continue
@@ -112,7 +115,7 @@ def _in_python(module: Module) -> Iterator[Prompt]:
         if not _seems_a_prompt("prompt" if is_instruction else name, text) or _SETTINGS.search(name):
             continue
         try:
-            lookup(module.tree, key or "", children)
+            in_python.find(module, key or "")
             yield Prompt(module.file, key, text)
         except BadKey:
             yield Prompt(module.file, None, text, node.lineno)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from optimizer import Access, Step, UsageError, optimize
-from optimizer.engine.program.targets import read_program, unreferenced, used
+from optimizer.engine.program.targets import read_program, used
 
 
 def test_the_marker_returns_the_very_object():
@@ -216,20 +216,6 @@ def test_access_is_read_without_running(program):
     source = program('raise SystemExit\naccess = Access(hosts=["a.example"], env=("REGION",))')
     assert source.access == Access(hosts=("a.example",), env=("REGION",))
     assert program("access = 3").access == Access()
-
-
-def test_targets_that_nothing_reads_are_found(program):
-    text = """
-        import prompts
-        from prompts import b as renamed
-        idle = optimize("1")
-        shadowed = optimize("2")
-        def main(shadowed):
-            return shadowed, prompts.a, renamed
-    """
-    prompts = 'from optimizer import optimize\na = optimize("a")\nb = optimize("b")\nc = optimize("c")'
-    source = program(text, {"prompts.py": prompts})
-    assert [target.name for target in unreferenced(source)] == ["idle", "shadowed", "prompts.c"]
 
 
 def test_a_text_counts_as_used_when_it_reached_a_model_in_any_shape(program):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from optimizer.engine.program.targets.python.imports import Local, Project, last_name
 from optimizer.engine.program.targets.python.modules import Function, Module
-from optimizer.engine.program.targets.python.uses import key_of, receivers
+from optimizer.engine.program.targets.python.uses import arguments, key_of, receivers
 
 _PREDICTORS = (
     "Predict", "ChainOfThought", "ReAct", "ReActV2", "ProgramOfThought", "CodeAct", "RLM",
@@ -183,9 +183,8 @@ def _given(
     for default in filter(None, [*args.defaults, *args.kw_defaults]):
         given |= dict.fromkeys(receivers(module, default), Expression(module, default))
     if call and isinstance(call.node, ast.Call):
-        given |= zip([*args.posonlyargs, *args.args][skip:], map(call.at, call.node.args), strict=False)
-        named = {each.arg: call.at(each.value) for each in call.node.keywords}
-        given |= {each: named[each.arg] for each in [*args.args, *args.kwonlyargs] if each.arg in named}
+        passed = arguments(function, call.node, skip=skip)
+        given |= {parameter: call.at(argument) for parameter, argument in passed.items()}
     return given
 
 

@@ -2,11 +2,10 @@
 
 import ast
 import textwrap
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from optimizer.engine.program.targets.files.keys import BadKey, lookup, not_text
+from optimizer.engine.program.targets.files.keys import BadKey, Entry, lookup, not_text
 from optimizer.engine.program.targets.python.imports import last_name
 from optimizer.engine.program.targets.python.modules import Definition, Module
 from optimizer.engine.program.targets.python.uses import is_langchain_template
@@ -18,17 +17,28 @@ _TEXT_KEYWORDS = ("default", "template", "source")
 
 def find(module: Module, key: str) -> ast.expr:
     """The literal of `PROMPT`, `Agent.PROMPT`, `function.prompt` or `PROMPTS.greeting`."""
-    inner = partial(children, module)
-    _, value = lookup(module.tree, key, inner)
+    named = [
+        entry
+        for entry in entries(module, module.tree)
+        if literal(entry.value) or not _children(module, entry.value)
+    ]
+    value = lookup(named, key).value
     if found := literal(value):
         return found
-    if inner(value) or isinstance(value, ast.Constant):
-        raise not_text(key, value, inner, ast.unparse(value))
+    if isinstance(value, ast.Constant):
+        raise not_text(key, ast.unparse(value))
     shown = textwrap.shorten(ast.unparse(value), 60, placeholder="...")
     raise BadKey(
         f'computes "{key}" in line {value.lineno}, as {shown}. Name a variable that holds one string, or the '
         "file that the text is read from."
     )
+
+
+def entries(module: Module, node: ast.AST, path: tuple[str | int, ...] = ()) -> Iterator[Entry]:
+    """Each expression that a key leads to."""
+    for name, child in _children(module, node):
+        yield Entry((*path, name), child)
+        yield from entries(module, child, (*path, name))
 
 
 def literal(node: ast.AST) -> ast.expr | None:
@@ -45,7 +55,7 @@ def literal(node: ast.AST) -> ast.expr | None:
     return None
 
 
-def children(module: Module, node: Any) -> Sequence[tuple[str, Any]]:
+def _children(module: Module, node: Any) -> Sequence[tuple[str | int, Any]]:
     match node:
         case ast.Module() | ast.ClassDef() | ast.FunctionDef() | ast.AsyncFunctionDef():
             return _variables(module, node)
@@ -53,9 +63,9 @@ def children(module: Module, node: Any) -> Sequence[tuple[str, Any]]:
             pairs = zip(keys, values, strict=True)
             return [(str(key.value), value) for key, value in pairs if isinstance(key, ast.Constant)]
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [(str(index), item) for index, item in enumerate(items)]
+            return list(enumerate(items))
         case ast.Call(args=arguments, keywords=keywords):
-            listed = children(module, arguments[0]) if arguments else []
+            listed = _children(module, arguments[0]) if arguments else []
             return [*listed, *((keyword.arg, keyword.value) for keyword in keywords if keyword.arg)]
     return []
 

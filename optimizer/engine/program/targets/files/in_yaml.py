@@ -7,29 +7,19 @@ again, and the parser confirms each spelling.
 import re
 import textwrap
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import ScalarEvent
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tokens import ScalarToken
 
 from optimizer.engine.program.targets import passages
 from optimizer.engine.program.targets.files.document import Document, with_plain_ends
-from optimizer.engine.program.targets.files.keys import (
-    KEYS_SHOWN,
-    BadKey,
-    KeyedString,
-    escaped,
-    leaves,
-    lookup,
-    not_text,
-)
+from optimizer.engine.program.targets.files.keys import BadKey, Entry, KeyedString, NotText, escaped, leaves
 
 SUFFIXES = (".yaml", ".yml")
 _STRING = "tag:yaml.org,2002:str"
@@ -45,23 +35,43 @@ class YamlString(KeyedString):
     margin: int
     """The indentation of the mapping or list that holds it."""
 
+    @staticmethod
+    def entries(document: Document) -> list[Entry]:
+        """The documents of one file are searched as one mapping."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                documents = list(_yaml().compose_all(_data(document)))
+        except YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+            place = f", in line {mark.line + 1}" if mark else ""
+            raise BadKey(f"is not valid YAML{place}: {problem}. Mend it there.") from None
+        return [
+            Entry(path, node.value if node.tag == _STRING else NotText(node.value or "nothing"))
+            for top in documents
+            for path, node in leaves(top, _children)
+        ]
+
+    @classmethod
+    def places(cls, document: Document, entry: Entry) -> Iterator[Self]:
+        """A node begins at its anchor or tag, and its token at the text."""
+        margins = [0]
+        for token in _yaml().scan(_data(document)):
+            first, last = token.start_mark.index, token.end_mark.index
+            if token.id in ("<block mapping start>", "<block sequence start>"):
+                margins.append(token.start_mark.column)
+            elif token.id == "<block end>":
+                margins.pop()
+            elif isinstance(token, ScalarToken) and token.value == entry.value:
+                style = (token.style or "").strip()
+                if style in ("|", ">"):
+                    last = first + _length_of_block(document.text[first:last])
+                yield cls(document, entry, first, last, style, margins[-1])
+
     def spellings(self, value: str) -> Iterator[str]:
         if self.style != '"' and not _NEEDS_ESCAPE.search(value):
             yield from self._unescaped(value)
         yield escaped(value) + self._comment_of_block()
-
-    def holds(self, text: str, value: str) -> bool:
-        old = self.document
-        wanted = [
-            _summary(event, value if self._is_here(event) else None) for event in _events(old.file, old.text)
-        ]
-        try:
-            return [_summary(event) for event in _events(old.file, text)] == wanted
-        except YAMLError:
-            return False
-
-    def _is_here(self, event: Any) -> bool:
-        return bool(event.start_mark.index <= self.first < event.end_mark.index)
 
     def _unescaped(self, value: str) -> Iterator[str]:
         if self.style == "" and "\n" not in value and _reads_as_text(value):
@@ -120,94 +130,27 @@ class YamlString(KeyedString):
         return header[1] if header else ""
 
 
-def find(document: Document, key: str) -> YamlString:
-    documents = parse(document)
-    holders = [top for top in documents if any(key.startswith(name) for name, _ in children(top))]
-    top = next(iter(holders or documents), None)
-    if len(holders) > 1:  # The documents of one file are searched as one mapping.
-        top = MappingNode(
-            None, [pair for one in holders if isinstance(one, MappingNode) for pair in one.value]
-        )
-    path, node = lookup(top, key, children)
-    if not isinstance(node, ScalarNode) or node.tag != _STRING:
-        raise not_text(key, node, children, str(node.value) if isinstance(node, ScalarNode) else "")
-    if others := [".".join(other) for other in _paths_to(node, top, Counter()) if other != path]:
-        raise BadKey(
-            f'shares the text of "{key}" with {", ".join(others[:KEYS_SHOWN])}, through an anchor or a merge '
-            f'key, so a rewrite would change those too. Write out a text for "{key}" alone.'
-        )
-    tokens = list(_yaml().scan(_data(document.file, document.text)))
-    # The node begins at its anchor or tag, and the token at the text.
-    token = next(
-        token
-        for token in tokens
-        if isinstance(token, ScalarToken) and token.end_mark.index == node.end_mark.index
-    )
-    first, last = token.start_mark.index, token.end_mark.index
-    style = (node.style or "").strip()
-    if style in ("|", ">"):
-        last = first + _length_of_block(document.text[first:last])
-    return YamlString(document, first, last, node.value, style, _margin(tokens[: tokens.index(token)]))
-
-
-def strings(document: Document) -> list[tuple[str, str]]:
-    return [
-        (key, scalar.value)
-        for top in parse(document)
-        for key, scalar in leaves(top, children, lambda node: isinstance(node, ScalarNode))
-    ]
-
-
-def parse(document: Document) -> list[Any]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return list(_yaml().compose_all(_data(document.file, document.text)))
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        place = f", in line {mark.line + 1}" if mark else ""
-        raise BadKey(f"is not valid YAML{place}: {problem}. Mend it there.") from None
-
-
-def children(node: Any) -> Sequence[tuple[str, Any]]:
+def _children(node: Any) -> Sequence[tuple[str | int, Any]]:
     if isinstance(node, SequenceNode):
-        return [(str(index), item) for index, item in enumerate(node.value)]
+        return list(enumerate(node.value))
     if not isinstance(node, MappingNode):
         return []
-    own = [(str(key.value), value) for key, value in node.value if key.value != "<<"]
+    own: list[tuple[str | int, Any]] = [
+        (str(key.value), value) for key, value in node.value if key.value != "<<"
+    ]
     for merged in (value for key, value in node.value if key.value == "<<"):
         for mapping in merged.value if isinstance(merged, SequenceNode) else [merged]:
-            own += [pair for pair in children(mapping) if pair[0] not in dict(own)]
+            own += [pair for pair in _children(mapping) if pair[0] not in dict(own)]
     return own
-
-
-def _paths_to(scalar: ScalarNode, node: Any, visits: Counter[Any]) -> Iterator[tuple[str, ...]]:
-    """Aliases can make a document endless, so each node is entered only a few times."""
-    visits[node] += 1
-    if node is scalar:
-        yield ()
-    elif visits[node] <= KEYS_SHOWN:
-        for name, child in children(node):
-            yield from ((name, *path) for path in _paths_to(scalar, child, visits))
 
 
 def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
 
 
-def _data(file: str, text: str) -> str:
-    return text if file.lower().endswith(SUFFIXES) else passages.yaml_front_matter(text)
-
-
-def _events(file: str, text: str) -> list[Any]:
-    return list(_yaml().parse(_data(file, text)))
-
-
-def _summary(event: Any, new_value: str | None = None) -> tuple[Any, ...]:
-    value = None
-    if isinstance(event, ScalarEvent):
-        value = event.value if new_value is None else new_value
-    return type(event), getattr(event, "anchor", None), value
+def _data(document: Document) -> str:
+    is_yaml = document.file.lower().endswith(SUFFIXES)
+    return document.text if is_yaml else passages.yaml_front_matter(document.text)
 
 
 def _reads_as_text(plain: str) -> bool:
@@ -217,17 +160,6 @@ def _reads_as_text(plain: str) -> bool:
         VersionedResolver(version).resolve(ScalarNode, plain, (True, False)) == _STRING
         for version in versions
     )
-
-
-def _margin(before: Sequence[Any]) -> int:
-    """The column of the innermost block collection that is open after these tokens."""
-    columns = []
-    for token in before:
-        if token.id in ("<block mapping start>", "<block sequence start>"):
-            columns.append(token.start_mark.column)
-        elif token.id == "<block end>":
-            columns.pop()
-    return int(columns[-1]) if columns else 0
 
 
 def _length_of_block(raw: str) -> int:

@@ -4,19 +4,18 @@ import difflib
 import json
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from optimizer.core.errors import OptimizerError
 from optimizer.engine.program.targets.files.document import Document
 from optimizer.engine.program.targets.python.sites import Edit
 
-Children = Callable[[Any], Sequence[tuple[str, Any]]]
+Children = Callable[[Any], Sequence[tuple[str | int, Any]]]
 """The keys and values of a mapping, the indexes and items of a list, or nothing."""
-DEEPEST_KEY = 8
-"""A YAML alias can make a document endless."""
 KEYS_SHOWN = 12
 
 
@@ -24,22 +23,63 @@ class BadKey(Exception):
     """A key leads to no string. The message goes on from the file's name."""
 
 
+class NotText(NamedTuple):
+    shown: str
+
+
+class Entry(NamedTuple):
+    path: tuple[str | int, ...]
+    value: Any
+
+    @property
+    def key(self) -> str:
+        return ".".join(map(str, self.path))
+
+
 @dataclass(frozen=True)
 class KeyedString(ABC):
-    """The characters from `first` up to `last` spell `value`."""
+    """The characters from `first` up to `last` spell the entry's text."""
 
     document: Document
+    entry: Entry
     first: int
     last: int
-    value: str
+
+    @staticmethod
+    @abstractmethod
+    def entries(document: Document) -> list[Entry]:
+        """Each single value in the file, as the format's parser reads it."""
+
+    @classmethod
+    @abstractmethod
+    def places(cls, document: Document, entry: Entry) -> Iterator[Self]:
+        """Where the file spells the entry's text, for this key or another."""
 
     @abstractmethod
     def spellings(self, value: str) -> Iterator[str]:
         """Ways to write a value, the author's own first."""
 
-    @abstractmethod
-    def holds(self, text: str, value: str) -> bool:
-        """Whether the format's parser finds in `text` the old file's data, with `value` in this place."""
+    @classmethod
+    def find(cls, document: Document, key: str) -> Self:
+        entry = lookup(cls.entries(document), key)
+        if isinstance(entry.value, NotText):
+            raise not_text(key, entry.value.shown)
+        # Of the places that are spelled so, ours is the one whose change shows.
+        probe = entry.value + " changed"
+        for site in cls.places(document, entry):
+            changed = [other.key for other in site.entries_with(escaped(probe)) if other.value == probe]
+            if changed == [entry.key]:
+                return site
+            if entry.key in changed:
+                changed.remove(entry.key)
+                raise BadKey(
+                    f'shares the text of "{key}" with {", ".join(changed[:KEYS_SHOWN])}, through an anchor '
+                    f'or a merge key, so a rewrite would change those too. Write out a text for "{key}" '
+                    "alone."
+                )
+        raise BadKey(
+            f'spells "{key}" in a way that cannot be rewritten in place. Write it as a plain string.'
+        )
 
     @property
     def start(self) -> int:
@@ -53,6 +93,16 @@ class KeyedString(ABC):
     def raw(self) -> str:
         return self.document.text[self.first : self.last]
 
+    def entries_with(self, spelling: str) -> list[Entry]:
+        """What the file holds with this spelling in place. Nothing, if that breaks it."""
+        text = self.document.text
+        try:
+            return self.entries(
+                replace(self.document, text=text[: self.first] + spelling + text[self.last :])
+            )
+        except BadKey:
+            return []
+
     def stored(self, value: str) -> str:
         return value
 
@@ -63,12 +113,12 @@ class KeyedString(ABC):
 @lru_cache(maxsize=64)
 def _edit(site: KeyedString, value: str) -> Edit:
     document = site.document
-    first, last = site.first, site.last
+    wanted = [Entry(old.path, value) if old == site.entry else old for old in site.entries(document)]
     for spelling in site.spellings(value):
-        new = document.respelled(first, last, spelling)
-        if site.holds(document.text[:first] + new + document.text[last:], value):
-            return document.edit(first, last, new)
-    raise OptimizerError(f"{document.file}, line {document.line(first)}: cannot hold {value[:60]!r}.")
+        new = document.respelled(site.first, site.last, spelling)
+        if site.entries_with(new) == wanted:
+            return document.edit(site.first, site.last, new)
+    raise OptimizerError(f"{document.file}, line {document.line(site.first)}: cannot hold {value[:60]!r}.")
 
 
 def escaped(value: str) -> str:
@@ -77,57 +127,51 @@ def escaped(value: str) -> str:
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda char: f"\\u{ord(char[0]):04x}", quoted)
 
 
-def lookup(top: Any, key: str, children: Children) -> tuple[tuple[str, ...], Any]:
-    """The names that lead to a key's value, and the value. A name may hold dots, as "gpt-4.1" does."""
-    dotted = re.sub(r"\[(\d+)\]", r".\1", key).removeprefix(".")
-    found = list(_matches(top, key, children)) or list(_matches(top, dotted, children))
+def leaves(top: Any, children: Children) -> Iterator[Entry]:
+    """Each value that holds no other. YAML aliases can make a file endless, so few are followed to one."""
+    visits: Counter[int] = Counter()
+    pending = [Entry((), top)]
+    while pending:
+        path, node = pending.pop()
+        visits[id(node)] += 1
+        if not (inner := children(node)):
+            yield Entry(path, node)
+        elif visits[id(node)] <= KEYS_SHOWN:
+            pending += [Entry((*path, name), child) for name, child in reversed(inner)]
+
+
+def plain_entries(data: Any) -> list[Entry]:
+    """Of what JSON or TOML is read as. A mapping may be a tuple of pairs, in which a key can stand twice."""
+    return [
+        Entry(path, value if isinstance(value, str) else NotText(json.dumps(value, default=str)))
+        for path, value in leaves(data, _plain_children)
+    ]
+
+
+def _plain_children(node: Any) -> Sequence[tuple[str | int, Any]]:
+    if isinstance(node, dict | tuple):
+        return list(node.items() if isinstance(node, dict) else node)
+    return list(enumerate(node)) if isinstance(node, list) else []
+
+
+def lookup(entries: Sequence[Entry], key: str) -> Entry:
+    found = [entry for entry in entries if entry.key in (key, dotted(key))]
     if len(found) > 1:
         raise BadKey(f'has the key "{key}" {len(found)} times. Remove or rename all but one.')
-    if not found:
-        raise BadKey(f'has no key "{key}". {_suggestion(top, dotted, children)}')
-    return found[0]
+    if found:
+        return found[0]
+    keys = [entry.key for entry in entries if entry.path]
+    if inner := [other for other in keys if other.startswith(f"{dotted(key)}.")]:
+        raise BadKey(f'has several values at "{key}", not a text. Name one, such as key="{inner[0]}".')
+    nearest = difflib.get_close_matches(key, keys, n=KEYS_SHOWN, cutoff=0)
+    mend = f"It has: {', '.join(nearest)}." if keys else "Remove key= to mark all of it."
+    raise BadKey(f'has no key "{key}". {mend}')
 
 
-def leaves(
-    node: Any, children: Children, is_leaf: Callable[[Any], object], path: tuple[str, ...] = ()
-) -> Iterator[tuple[str, Any]]:
-    """Each value that `is_leaf`, with its key."""
-    if is_leaf(node):
-        yield ".".join(path), node
-    elif len(path) < DEEPEST_KEY:
-        for name, child in children(node):
-            yield from leaves(child, children, is_leaf, (*path, name))
+def dotted(key: str) -> str:
+    """`bots.0.system` for `bots[0].system`."""
+    return re.sub(r"\[(\d+)\]", r".\1", key).removeprefix(".")
 
 
-def not_text(key: str, node: Any, children: Children, shown: str) -> BadKey:
-    if inner := [f"{key}.{name}" for name, _ in children(node)]:
-        return BadKey(f'has several values at "{key}", not a text. Name one, such as key="{inner[0]}".')
-    return BadKey(
-        f'has {shown or "nothing"} at "{key}", which is not text. Name a string, or put it in quotes.'
-    )
-
-
-def plain_children(node: Any) -> Sequence[tuple[str, Any]]:
-    if isinstance(node, dict):
-        return list(node.items())
-    return [(str(index), item) for index, item in enumerate(node)] if isinstance(node, list) else []
-
-
-def _matches(node: Any, key: str, children: Children) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for name, child in children(node):
-        if key == name:
-            yield (name,), child
-        elif key.startswith(f"{name}."):
-            for path, found in _matches(child, key[len(name) + 1 :], children):
-                yield (name, *path), found
-
-
-def _suggestion(node: Any, key: str, children: Children) -> str:
-    """The keys at the deepest place that the key does lead to."""
-    reached = ""
-    while step := next((pair for pair in children(node) if key.startswith(f"{reached}{pair[0]}.")), None):
-        reached += f"{step[0]}."
-        node = step[1]
-    known = [reached + name for name, _ in children(node)] or [reached.removesuffix(".")]
-    nearest = sorted(known, key=lambda name: -difflib.SequenceMatcher(None, name, key).ratio())
-    return f"It has: {', '.join(nearest[:KEYS_SHOWN])}." if any(known) else "Remove key= to mark all of it."
+def not_text(key: str, shown: str) -> BadKey:
+    return BadKey(f'has {shown} at "{key}", which is not text. Name a string, or put it in quotes.')

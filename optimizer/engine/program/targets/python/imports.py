@@ -31,13 +31,15 @@ class Project:
         """`entry` and `import_roots` lead from `root`. The first of them is the program's own folder."""
         self.root = root
         self.modules: list[Module] = []
+        self.files: dict[str, bytes] = {}
+        """All that was read, by its path from the root."""
         self._import_roots = import_roots
         self._used_roots = {import_roots[0]}
         self._imported: set[str] = set()
         self._by_name: dict[str, Module] = {}
         self._by_file: dict[str, Module] = {}
         self._followed = 0
-        self.entry = self._read(entry, posixpath.dirname(entry) or ".")
+        self.entry = self._parse(entry, posixpath.dirname(entry) or ".")
         self._by_name[self.entry.name] = self.entry
         self._follow_imports()
 
@@ -59,10 +61,16 @@ class Project:
         """The folder of each local top-level package."""
         return {_joined(module.import_root, module.package[0]) for module in self.modules if module.package}
 
+    def read(self, file: str) -> bytes:
+        try:
+            return self.files.setdefault(file, (self.root / file).read_bytes())
+        except OSError as error:
+            raise UsageError(f"{self.root / file}: cannot be read ({error.strerror}).") from None
+
     def include(self, file: str) -> Module:
         """Add a file that no import may lead to, such as a script, with what it imports."""
         holders = [folder for folder in self._import_roots if PurePosixPath(file).is_relative_to(folder)]
-        module = self._read(file, max(holders, key=len, default="."))
+        module = self._parse(file, max(holders, key=len, default="."))
         self._load(module.name)
         self._follow_imports()
         return module
@@ -143,7 +151,7 @@ class Project:
             name = ".".join(parts[:count])
             if found := self._find(name.replace(".", "/"), folders):
                 file, import_root = found
-                self._by_name.setdefault(name, self._read(file, import_root))
+                self._by_name.setdefault(name, self._parse(file, import_root))
                 self._used_roots.add(import_root)
                 folders = [import_root]  # Only a namespace package has parts in several folders.
                 if file == self.entry.file and count < len(parts):
@@ -165,13 +173,9 @@ class Project:
                     f"`import {name}` would find the program itself. Rename it, such as to eval_{name}.py."
                 )
 
-    def _read(self, file: str, import_root: str) -> Module:
+    def _parse(self, file: str, import_root: str) -> Module:
         if file not in self._by_file:
-            try:
-                data = (self.root / file).read_bytes()
-            except OSError as error:
-                raise UsageError(f"{self.root / file}: cannot be read ({error.strerror}).") from None
-            self._by_file[file] = Module(file, data, import_root)
+            self._by_file[file] = Module(file, self.read(file), import_root)
             self.modules.append(self._by_file[file])
         return self._by_file[file]
 

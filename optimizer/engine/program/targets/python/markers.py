@@ -24,7 +24,6 @@ class Marked:
     site: Place
     guessed: bool = False
     """Whether the name was made up from the surroundings, and may be numbered to keep it unique."""
-    unread: bool = False
 
 
 def read_marker(uses: Uses, module: Module, call: ast.Call) -> Marked:
@@ -44,7 +43,7 @@ def read_marker(uses: Uses, module: Module, call: ast.Call) -> Marked:
         raise module.error(call, "an f-string cannot be one of several choices. Use plain strings.")
     target = as_used(target, uses.of(module, call), site.fields)
     target = with_kept(module, call, target, keep)
-    return Marked(target, site, guessed, uses.is_unread(module, call))
+    return Marked(target, site, guessed)
 
 
 def as_used(target: Target, use: Use, f_string: Sequence[Field] | None = None) -> Target:

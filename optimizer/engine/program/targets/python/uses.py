@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from optimizer.engine.program.targets.python.imports import Local, Project, last_name
-from optimizer.engine.program.targets.python.modules import Module
+from optimizer.engine.program.targets.python.modules import Function, Module
 
 _KEYWORD_ROLES = {
     "system": "system prompt",
@@ -75,19 +75,6 @@ class Uses:
                 pending += [(*each, unfilled) for each in self._onward(module, node)]
         return use
 
-    def is_unread(self, module: Module, marker: ast.expr) -> bool:
-        """Whether the marker stands alone, or is assigned to plain variables that nothing reads."""
-        if isinstance(module.parent[marker], ast.Expr):
-            return True
-        names = receivers(module, marker)
-        if not names or isinstance(module.parent[marker], ast.NamedExpr):
-            return False
-        if any(name in self._reads for name in ("globals", "locals", "vars", "getattr", "eval", "__dict__")):
-            return False
-        plain = all(isinstance(each, ast.Name) for each in names)
-        in_class = isinstance(module.scopes(marker)[0], ast.ClassDef)
-        return plain and not in_class and not any(self.readers(module, each) for each in names)
-
     def readers(self, module: Module, variable: ast.AST) -> list[tuple[Module, ast.expr]]:
         name = variable.arg if isinstance(variable, ast.arg) else last_name(variable)
         home = module.home(name, variable)
@@ -112,13 +99,9 @@ class Uses:
         parent = module.parent[node]
         if call := _call_of(module, node):
             match self.project.origin(module, call.func):
-                case Local(home, ast.FunctionDef(args=args) | ast.AsyncFunctionDef(args=args)):
-                    given = dict(zip(call.args, [*args.posonlyargs, *args.args], strict=False))
-                    named = {each.arg: each for each in [*args.args, *args.kwonlyargs]}
-                    parameter = (
-                        named.get(parent.arg or "") if isinstance(parent, ast.keyword) else given.get(node)
-                    )
-                    found += self.readers(home, parameter) if parameter else []
+                case Local(home, ast.FunctionDef() | ast.AsyncFunctionDef() as function):
+                    for parameter, argument in arguments(function, call).items():
+                        found += self.readers(home, parameter) if argument is node else []
         if isinstance(parent, ast.Return):
             found += self._calls(module.scopes(parent)[0])
         is_message = isinstance(parent, ast.Tuple) and _pair_role(parent, node)
@@ -198,6 +181,13 @@ def receivers(module: Module, node: ast.expr) -> list[ast.AST]:
         pairs = [*positional, *zip(parent.kwonlyargs, parent.kw_defaults, strict=True)]
         found += [parameter for parameter, default in pairs if default is node]
     return [each for each in found if isinstance(each, ast.Name | ast.Attribute | ast.arg)]
+
+
+def arguments(function: Function, call: ast.Call, *, skip: int = 0) -> dict[ast.arg, ast.expr]:
+    """What a call gives to each of a function's parameters, after the first `skip`."""
+    args, named = function.args, {keyword.arg: keyword.value for keyword in call.keywords}
+    given = dict(zip([*args.posonlyargs, *args.args][skip:], call.args, strict=False))
+    return given | {one: named[one.arg] for one in [*args.args, *args.kwonlyargs] if one.arg in named}
 
 
 def key_of(mapping: ast.Dict, value: ast.expr) -> object:
