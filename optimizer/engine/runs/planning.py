@@ -10,7 +10,6 @@ from optimizer.engine.journal.events import Planned, RolledOut
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import is_embedded
 from optimizer.engine.models.meter import Meter
-from optimizer.engine.program.targets import unreferenced
 from optimizer.engine.runs import live
 from optimizer.engine.runs.loading import read_columns
 from optimizer.engine.runs.preparation import Setup
@@ -51,10 +50,7 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
         sampled = [] if needs_answers or loaded.stand_in else _until_graded(setup, splits.train)
         if needs_answers or any(record.outcome.fault == "metric" for record in sampled):
             splits = splits_for(replace(aim, agreement=True))
-    unread = [
-        f'{one.file}, line {one.line}: nothing reads "{one.name}".' for one in unreferenced(loaded.source)
-    ]
-    notices = [*setup.notices, *grouping.notices, *remarks(splits, aim, len(loaded.tasks)), *unread]
+    notices = [*setup.notices, *grouping.notices, *remarks(splits, aim, len(loaded.tasks))]
     if loaded.lacks_expected and not splits.agreement:
         notices.append(baseline.NO_EXPECTED)
     return Plan(splits, splits.budget, notices, sampled)
