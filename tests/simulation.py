@@ -23,6 +23,7 @@ from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Reply, World
 from optimizer.engine.search.engine import Problem, optimize
 from optimizer.engine.verdict import rounds
+from optimizer.engine.verdict.groups import Grouping
 from optimizer.engine.verdict.splits import Aim, plan
 
 Rate = Callable[[Values, Task], float]
@@ -122,18 +123,29 @@ def simulate(
     *,
     our_metrics: bool = False,
     journal: Journal | None = None,
+    grouping: Grouping | None = None,
     **options: Any,
 ) -> Result:
-    """One optimization. Given a journal that holds part of a run, this resumes it."""
+    """One optimization. Given a journal that holds part of a run, this resumes it.
+
+    `grouping` is that of the tasks, for a caller that simulates many runs on them.
+    """
     chosen = Options(**options)
     if journal is None:
         with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), targets, chosen) as fresh:
-            return simulate(world, tasks, targets, our_metrics=our_metrics, journal=fresh, **options)
+            return simulate(
+                world, tasks, targets, our_metrics=our_metrics, journal=fresh, grouping=grouping, **options
+            )
     splits = rounds.recorded_splits(journal)
     if splits is None:
         aim = Aim.of(chosen)
         splits, _ = plan(
-            tasks, chosen.max_rollouts, seed=chosen.seed, repeats=chosen.repeats, local=False, aim=aim
+            grouping or tasks,
+            chosen.max_rollouts,
+            seed=chosen.seed,
+            repeats=chosen.repeats,
+            local=False,
+            aim=aim,
         )
         rounds.record_splits(journal, splits)
     cap = chosen.max_rollouts or splits.budget
@@ -144,9 +156,16 @@ def simulate(
     return optimize(problem, world, journal, budget, threading.Event())
 
 
-def reworded(questions: int, seed: int, *, recognizable: bool = True) -> Result:
-    """A prompt gets a question right or wrong by the toss of one coin, for all of its wordings."""
-    rng = random.Random(seed)
+def by_kind(seed: int) -> Rate:
+    """A prompt gets a kind of task right or wrong by the toss of one coin, for all tasks of that kind."""
+    return lambda values, task: float(
+        random.Random(f"{seed} {values} {task.metadata['kind']}").random() < 0.5
+    )
+
+
+def reworded(questions: int, *, recognizable: bool = True) -> list[Task]:
+    """Each question is a kind of task, in twelve wordings."""
+    rng = random.Random(0)
 
     def sentence() -> str:
         return "what is " + " ".join("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(7))
@@ -157,11 +176,7 @@ def reworded(questions: int, seed: int, *, recognizable: bool = True) -> Result:
         for wording in WORDINGS:
             text = wording.format(question if recognizable else sentence())
             given.append(Task(text, f"answer {number}", id=f"t{len(given)}", metadata=metadata))
-
-    def rate(values: Values, task: Task) -> float:
-        return float(random.Random(f"{seed} {values} {task.expected}").random() < 0.5)
-
-    return simulate(Simulated(rate), given, seed=seed)
+    return given
 
 
 def new_journal(home: Home, targets: Sequence[Target], options: Options) -> Journal:

@@ -248,6 +248,14 @@ class Faults:
 
 
 @dataclass(frozen=True)
+class Served:
+    """How many of a test's tasks were in other runs' tests before, and in how many at most."""
+
+    tasks: int = 0
+    times: int = 0
+
+
+@dataclass(frozen=True)
 class RunUsage:
     rollouts: int = 0
     model_calls: int = 0
@@ -295,6 +303,7 @@ class Result(Findings):
     """The most score that a cheaper winner was allowed to lose."""
     agreement: bool = False
     """Whether scores are agreement with the baseline, for want of expected answers."""
+    served: Served | None = None
 
 
 @dataclass(frozen=True)
@@ -332,6 +341,7 @@ class Comparison(Findings):
     broken: tuple[str, ...] = ()
     kind: Literal["comparison"] = "comparison"
     evidence: Evidence = "held_out"
+    served: Served | None = None
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,10 @@ class Journal:
         self._counts[kind.tag] = last or seq, before + since
         return before + int(since)
 
+    def keys(self, kind: type[Event]) -> list[str]:
+        """Much faster than reading the events."""
+        return [key for (key,) in self._rows("SELECT key FROM events WHERE tag = ?", kind.tag)]
+
     def last_seq(self, kind: type[Event] | None = None) -> int:
         if kind is None:
             return int(self._rows("SELECT max(seq) FROM events")[0][0] or 0)

@@ -1,6 +1,7 @@
 """A run's result, read from its journal, whether or not the run has finished."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
@@ -59,7 +60,7 @@ class Evaluation(Findings):
     """What `eval --json` prints. With repeats, a task has an entry for each."""
 
     score: float | Any
-    """The mean of the scores. None only while an unfinished evaluation has none."""
+    """The mean, in which a group counts once. None only while an unfinished evaluation has none."""
     tasks: list[Scored]
     usage: RunUsage
     faults: int = 0
@@ -104,7 +105,7 @@ def evaluation(journal: Journal) -> Evaluation:
     if ungraded := len(scored) - len(scores):
         remarks += (f"The judge gave {ungraded} of {len(scored)} rollouts no score. They are left out.",)
     return Evaluation(
-        score=fmean(scores) if scores else None,
+        score=_mean_of_groups(scored.values(), splits.value.get("leaders", {}) if splits else {}),
         tasks=[scored[place] for place in sorted(scored)],
         usage=used,
         run_id=started(journal).run_id,
@@ -114,6 +115,14 @@ def evaluation(journal: Journal) -> Evaluation:
         metric_errors=errors,
         notes=remarks,
     )
+
+
+def _mean_of_groups(entries: Iterable[Scored], leaders: Mapping[str, str]) -> float | None:
+    by_group: dict[str, list[float]] = {}
+    for entry in entries:
+        if entry.score is not None:
+            by_group.setdefault(leaders.get(entry.id, entry.id), []).append(entry.score)
+    return fmean(map(fmean, by_group.values())) if by_group else None
 
 
 def comparison(journal: Journal) -> Comparison:

@@ -107,7 +107,14 @@ def warnings(summary: Summary) -> list[str]:
             "They scored 0, but a judge's failures are left out of an evaluation or a final test."
         )
     if isinstance(summary, Comparison) and summary.evidence == "repeats":
-        found.append("With so few tasks, this shows that a difference repeats, not that it generalizes.")
+        found.append(
+            "With so few held-out tasks, this shows that a difference repeats, not that it generalizes."
+        )
+    if not isinstance(summary, Evaluation) and (served := summary.served) and served.tasks:
+        found.append(
+            f"Earlier runs' tests have had {served.tasks:,} of these tasks, "
+            f"up to {counted(served.times, 'time')}. Each test on them is another chance of a lucky verdict."
+        )
     return [*found, *summary.notes]
 
 

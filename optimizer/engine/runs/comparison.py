@@ -8,32 +8,28 @@ from optimizer.engine.journal.events import Compared, Comparison, Noted
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program.targets import Source
 from optimizer.engine.reports import summary
-from optimizer.engine.runs import loading, sweep
+from optimizer.engine.reports.numbers import percent
+from optimizer.engine.runs import sweep
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.evaluator import Evaluator
 from optimizer.engine.verdict import power, rounds
-from optimizer.engine.verdict.groups import find_groups
 from optimizer.engine.verdict.pairs import Pairs
-from optimizer.engine.verdict.splits import ON_ENDPOINT, Splits
+from optimizer.engine.verdict.splits import REPEATED_PAIRS, Splits
 
 
 def run(setup: Setup, resumed: Journal | None) -> None:
-    splits, notices = _plan(setup)
-    splits = (resumed and rounds.recorded_splits(resumed)) or splits
+    recorded = resumed and rounds.recorded_splits(resumed)
+    splits, notices = (recorded, []) if recorded else _plan(setup)
     with sweep.swept(setup, resumed, splits, notices) as evaluator:
         evaluator.journal.append(Compared(_conclude(evaluator, splits)))
 
 
 def _plan(setup: Setup) -> tuple[Splits, list[str]]:
     loaded, other = setup.programs[0], setup.programs[-1]
-    ours, theirs = loading.read_columns(loaded.source), loading.read_columns(other.source)
-    grouping = find_groups(loaded.tasks, None if ours is None or theirs is None else ours | theirs)
-    tasks = [task.id for task in loaded.tasks]
-    splits = replace(Splits.all_test(tasks, setup.options.repeats or 1), leaders=grouping.leaders)
-    if splits.weight < power.FEWEST_PAIRS:
-        repeats = setup.options.repeats or math.ceil(ON_ENDPOINT.repeated_pairs / len(tasks))
+    splits, notices = sweep.plan(setup)
+    if splits.held_out.weight < power.FEWEST_PAIRS:
+        repeats = setup.options.repeats or math.ceil(REPEATED_PAIRS / len(splits.test))
         splits = replace(splits, evidence="repeats", repeats=repeats)
-    notices = list(grouping.notices)
     if _metric(loaded.source) != _metric(other.source):
         notices.append(
             f"{loaded.source.entry} and {other.source.entry} define their metrics differently, and each is "
@@ -57,9 +53,9 @@ def _metric(source: Source) -> list[str]:
 
 
 def _conclude(evaluator: Evaluator, splits: Splits) -> Comparison:
-    pairs = Pairs(splits.evidence, splits.leaders)
-    pairs.collect(evaluator, evaluator.candidates[0], evaluator.candidates[1], sweep.cases(splits))
-    for notice in pairs.notices:
+    pairs = _pairs(evaluator, splits)
+    held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
+    for notice in [*held.notices, *_learnt_notice(splits, pairs)]:
         evaluator.journal.append(Noted(notice))
     found = replace(
         summary.comparison(evaluator.journal),
@@ -68,10 +64,10 @@ def _conclude(evaluator: Evaluator, splits: Splits) -> Comparison:
         faults=pairs.faults,
         commonest_fault=pairs.commonest_fault,
     )
-    if not pairs.graded:
+    if not held.graded:
         return found
-    gain = pairs.gain()
-    score_a, score_b = pairs.scores
+    gain = held.gain()
+    score_a, score_b = held.scores
     return replace(
         found,
         verdict="better" if gain.low > 0 else "worse" if gain.high < 0 else "unclear",
@@ -80,4 +76,26 @@ def _conclude(evaluator: Evaluator, splits: Splits) -> Comparison:
         gain=gain,
         fixed=pairs.fixed,
         broken=pairs.broken,
+        served=splits.served_before(held.tasks),
     )
+
+
+def _pairs(evaluator: Evaluator, splits: Splits) -> Pairs:
+    pairs = Pairs(splits.evidence, splits.leaders)
+    pairs.collect(evaluator, evaluator.candidates[0], evaluator.candidates[1], sweep.cases(splits))
+    return pairs
+
+
+def _learnt_notice(splits: Splits, pairs: Pairs) -> list[str]:
+    if not splits.learnt or not pairs.graded:
+        return []
+    learnt = f"Stored runs have learnt from {len(splits.learnt):,} of the {len(splits.test):,} tasks"
+    if splits.evidence == "repeats":
+        return [
+            f"{learnt}, which flatters a prompt from those runs. Only new tasks can show that it generalizes."
+        ]
+    score_a, score_b = map(percent, pairs.scores)
+    return [
+        f"{learnt}, so the scores, the gain and the verdict rest on the others. "
+        f"On all tasks, as `eval` weighs them, A scores {score_a} and B {score_b}."
+    ]

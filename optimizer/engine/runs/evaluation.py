@@ -5,10 +5,16 @@ from optimizer.engine.journal.store import Journal
 from optimizer.engine.reports import summary
 from optimizer.engine.runs import sweep
 from optimizer.engine.runs.preparation import Setup
-from optimizer.engine.verdict.splits import Splits
+from optimizer.engine.verdict import rounds
 
 
 def run(setup: Setup, resumed: Journal | None) -> None:
-    splits = Splits.all_test([task.id for task in setup.loaded.tasks], setup.options.repeats or 1)
-    with sweep.swept(setup, resumed, splits, []) as evaluator:
+    recorded = resumed and rounds.recorded_splits(resumed)
+    splits, notices = (recorded, []) if recorded else sweep.plan(setup)
+    if splits.learnt:
+        notices.append(
+            f"Stored runs have learnt from {len(splits.learnt):,} of the {len(splits.test):,} tasks. "
+            "The score counts them too, so it flatters a prompt from those runs."
+        )
+    with sweep.swept(setup, resumed, splits, notices) as evaluator:
         evaluator.journal.append(Decided(summary.EVALUATED, True))

@@ -11,6 +11,7 @@ from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import is_embedded
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.runs import live
+from optimizer.engine.runs.history import read_history
 from optimizer.engine.runs.loading import read_columns
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import baseline
@@ -35,11 +36,22 @@ class Plan:
 
 def make_plan(setup: Setup, cap: int | None) -> Plan:
     loaded, options = setup.loaded, setup.options
-    grouping = find_groups(loaded.tasks, read_columns(loaded.source))
+    columns = read_columns(loaded.source)
+    grouping = find_groups(loaded.tasks, columns)
+    history = read_history(setup.caller.home, loaded.source.program, loaded.tasks, columns)
     local = is_embedded(setup.roles["agent"])
 
     def splits_for(aim: Aim) -> Splits:
-        return plan(grouping, cap, seed=options.seed, repeats=options.repeats, local=local, aim=aim)[0]
+        splits, _ = plan(
+            grouping,
+            cap,
+            seed=options.seed,
+            repeats=options.repeats,
+            local=local,
+            aim=aim,
+            earlier=history.splits,
+        )
+        return replace(splits, served=dict(history.served))
 
     aim = Aim.of(options)
     splits = splits_for(aim)
@@ -50,7 +62,7 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
         sampled = [] if needs_answers or loaded.stand_in else _until_graded(setup, splits.train)
         if needs_answers or any(record.outcome.fault == "metric" for record in sampled):
             splits = splits_for(replace(aim, agreement=True))
-    notices = [*setup.notices, *grouping.notices, *remarks(splits, aim, len(loaded.tasks))]
+    notices = [*setup.notices, *grouping.notices, *history.notices, *remarks(splits, aim, len(loaded.tasks))]
     if loaded.lacks_expected and not splits.agreement:
         notices.append(baseline.NO_EXPECTED)
     return Plan(splits, splits.budget, notices, sampled)

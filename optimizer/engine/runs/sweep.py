@@ -3,15 +3,38 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from optimizer.core.errors import BudgetSpent, Stopped, UsageError
 from optimizer.engine.journal.events import Noted, Planned
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.runs import execution
+from optimizer.engine.runs.history import read_history
+from optimizer.engine.runs.loading import read_columns
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.evaluator import Case, Evaluator
+from optimizer.engine.verdict.groups import find_groups
 from optimizer.engine.verdict.splits import FIRST_HEAT, Splits
+
+
+def plan(setup: Setup) -> tuple[Splits, list[str]]:
+    """Both commands find the same groups, and so weigh the tasks alike."""
+    loaded = setup.loaded
+    ours, theirs = read_columns(loaded.source), read_columns(setup.programs[-1].source)
+    columns = None if ours is None or theirs is None else ours | theirs
+    grouping = find_groups(loaded.tasks, columns)
+    history = read_history(setup.caller.home, loaded.source.program, loaded.tasks, columns)
+    splits = replace(
+        Splits.all_test([task.id for task in loaded.tasks], setup.options.repeats or 1),
+        leaders=grouping.leaders,
+        learnt=history.learnt(grouping),
+        served=dict(history.served),
+    )
+    notices = [*grouping.notices, *history.notices]
+    if grouping.leaders:
+        notices.append(f"A score weighs each of the {len(grouping.groups):,} groups alike, not each row.")
+    return splits, notices
 
 
 def cases(splits: Splits) -> list[Case]:

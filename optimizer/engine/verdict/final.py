@@ -1,8 +1,6 @@
 """The final test: the baseline and the search's best candidate, run again on rollouts that chose neither."""
 
-import math
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 
 from optimizer.core.errors import BudgetSpent
 from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, Saving, Verdict
@@ -14,7 +12,8 @@ from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import power, rounds
 from optimizer.engine.verdict.interval import quantile
 from optimizer.engine.verdict.pairs import Pairs
-from optimizer.engine.verdict.sequential import alpha_after, look_sizes, tails
+from optimizer.engine.verdict.schedule import Schedule
+from optimizer.engine.verdict.sequential import alpha_after
 from optimizer.engine.verdict.splits import Splits
 
 
@@ -96,6 +95,7 @@ class FinalTest:
             challenger=new,
             gain=look.gain,
             saving=look.saving,
+            served=self.splits.served_before(self.pairs.tasks),
             stopped_early=self.stopped_early,
             more_pairs=look.more_pairs(self.pairs.weight, next_alpha) if unsettled else None,
         )
@@ -103,53 +103,41 @@ class FinalTest:
 
     def _run(self) -> Look | None:
         """The last look, or None if no pair has scores."""
-        rounds.begin(self.journal, self.splits, self.number)
-        self._collect(rounds.earlier_cases(self.journal, self.number))
-        self._note_earlier_rounds()
-        self.evaluator.budget.testing = True
-        earlier = self.pairs.weight
-        alpha = rounds.alpha(self.journal)
-        sizes, batches = self._schedule()
-        detectable = power.detectable(earlier + sizes[-1], alpha) or 1.0
-        planned = len(self.splits.test) * self.splits.repeats
+        schedule = self._begin()
+        detectable = power.detectable(schedule.planned_weight, schedule.alpha) or 1.0
         ran_before = self.pairs.ran
-        for at, batch in enumerate(batches):
+        for at, batch in enumerate(schedule.batches):
             try:
                 self._pay_for(batch)
             except BudgetSpent:
-                done = self.pairs.ran - ran_before
-                self._note(f"The budget ended the final test after {done} of {planned} pairs.")
-                # This look is then the last, of a shorter design.
-                reached = max(self.pairs.weight - earlier, 1 + max(sizes[:at], default=0))
-                look = self._look(tails((*sizes[:at], reached), alpha, earlier)[-1])
+                done, planned = self.pairs.ran - ran_before, len(self.splits.test) * self.splits.repeats
+                if done < planned:
+                    self._note(f"The budget ended the final test after {done} of {planned} pairs.")
+                look = self._look(schedule.last_tail(at, self.pairs.weight))
                 break
-            look = self._look(tails(sizes, alpha, earlier)[at])
+            look = self._look(schedule.tail(at))
             if self.pairs.common_failure:
                 break
+            is_short_of_plan = at + 1 < len(schedule.planned)
             if look and look.is_clear(detectable):
-                self.stopped_early = batch is not batches[-1]
+                self.stopped_early = is_short_of_plan
+                break
+            # What the search left is spent only on a result that more pairs could confirm.
+            if not is_short_of_plan and not (look and look.verdict == "unconfirmed"):
                 break
         self._note(*self.pairs.notices)
         return look
 
-    def _schedule(self) -> tuple[tuple[int, ...], list[list[Case]]]:
-        """How much evidence there is at each look, and the cases that lead up to it."""
-        splits = self.splits
+    def _begin(self) -> Schedule:
+        budget, splits = self.evaluator.budget, self.splits
+        budget.testing = True
+        is_fixed = splits.evidence == "repeats" and self.options.repeats
+        left = 0 if is_fixed else budget.rollouts - budget.used - splits.reserved
+        longest = rounds.begin(self.journal, splits, self.number, left)
+        self._collect(rounds.earlier_cases(self.journal, self.number))
+        self._note_earlier_rounds()
         smallest = power.smallest_look(self.margin)
-        if splits.evidence == "repeats":
-            width = len(splits.test)
-            ends = look_sizes(splits.repeats, max(2, math.ceil(smallest / width)))
-            batches = [rounds.cases(splits.test, range(*span), self.number) for span in pairwise((0, *ends))]
-            return tuple(end * width for end in ends), batches
-        by_leader: dict[str, list[str]] = {}
-        for task in splits.test:
-            by_leader.setdefault(splits.group_of(task), []).append(task)
-        groups = list(by_leader.values())
-        # A task that is run again is no new evidence, so the design of several looks would not hold.
-        repeats_tasks = not self.pairs.tasks.isdisjoint(splits.test)
-        ends = (len(groups),) if repeats_tasks else look_sizes(len(groups), smallest)
-        parts = [list(chain(*groups[start:end])) for start, end in pairwise((0, *ends))]
-        return ends, [rounds.cases(part, range(splits.repeats), self.number) for part in parts]
+        return Schedule.of(splits, longest, self.pairs, self.number, smallest, rounds.alpha(self.journal))
 
     def _pay_for(self, cases: list[Case]) -> None:
         if self.splits.agreement:

@@ -1,11 +1,12 @@
 """Which tasks are one piece of evidence: duplicates, near-duplicates, and the groups that they declare."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from optimizer.core.values import Task
 from optimizer.engine.program.tasks.hashes import files_hash, identity
@@ -21,10 +22,20 @@ TASKS_PER_LABEL = 3
 LONGEST_LABEL = 100
 
 
+class Fingerprint(NamedTuple):
+    """Equal for duplicates, wherever they stand and whatever their ids."""
+
+    input: str
+    columns: str
+    answer: Hashable
+
+
 @dataclass(frozen=True)
 class Grouping:
     groups: list[Group]
     """Every task, in the order given."""
+    lots: list[float]
+    """For each group, a number that looks random but follows from what the group asks, or from its name."""
     distinct: list[Task]
     """The first of each set of exact duplicates."""
     labels: dict[str, int]
@@ -39,18 +50,20 @@ class Grouping:
 
 def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -> Grouping:
     """`columns` are those of the metadata that the program reads. By default it reads all."""
-    answers = list(map(_answer, tasks))
-    questions = [(identity(task), _text(_read(task, columns))) for task in tasks]
-    duplicates = list(_same(zip(questions, answers, strict=True)))
+    prints = [fingerprint(task, columns) for task in tasks]
+    questions = [found.input + found.columns for found in prints]
+    duplicates = list(_same(prints))
     distinct = sorted(set(range(len(tasks))) - {copy for _, copy in duplicates})
     shown = [[tasks[at].input, _read(tasks[at], columns)] for at in distinct]
-    alike = _connected(len(distinct), rewordings(shown, [answers[at] for at in distinct]))
+    alike = _connected(len(distinct), rewordings(shown, [prints[at].answer for at in distinct]))
     largest = max(2, LARGEST_SHARE_OF_WORDINGS * len(distinct))
     reworded = [[distinct[at] for at in found] for found in alike if 2 <= len(found) <= largest]
     declared = list(_same(task.group for task in tasks))
 
     links = [*duplicates, *chain(*map(pairwise, reworded)), *declared]
-    groups = [[tasks[position] for position in found] for found in _connected(len(tasks), links)]
+    members = _connected(len(tasks), links)
+    groups = [[tasks[at] for at in found] for found in members]
+    lots = [lot(min(tasks[at].group or questions[at] for at in found)) for found in members]
     notices = []
     if duplicates:
         notices.append(f"Duplicates: {len(duplicates):,} {_example(tasks, duplicates[0], 'repeats')}.")
@@ -72,7 +85,17 @@ def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -
             f'Tasks "{first}" and "{second}" show the program the same and expect different answers '
             f"({len(conflicts):,} such in all). They count as different tasks; no prompt can satisfy both."
         )
-    return Grouping(groups, [tasks[position] for position in distinct], _labels(tasks), notices)
+    return Grouping(groups, lots, [tasks[position] for position in distinct], _labels(tasks), notices)
+
+
+def fingerprint(task: Task, columns: Collection[str] | None) -> Fingerprint:
+    answer = _text(task.expected), files_hash(task.files), files_hash(task.hidden)
+    return Fingerprint(identity(task), _text(_read(task, columns)), answer)
+
+
+def lot(text: str) -> float:
+    """From 0 to 1, and the same in every process."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest()) / 2**48
 
 
 def label(task: Task) -> str:
@@ -87,10 +110,6 @@ def _labels(tasks: Sequence[Task]) -> dict[str, int]:
 
 def _read(task: Task, columns: Collection[str] | None) -> dict[str, Any]:
     return {name: value for name, value in task.metadata.items() if columns is None or name in columns}
-
-
-def _answer(task: Task) -> Hashable:
-    return _text(task.expected), files_hash(task.files), files_hash(task.hidden)
 
 
 def _text(value: Any) -> str:

@@ -19,10 +19,13 @@ Pairs = Mapping[str, Sequence[tuple[float, float]]]
 LEAST_SPREAD = 0.25
 
 
-def gain(pairs: Pairs, evidence: Evidence, tail: float = ALPHA, *, rare_losses: bool = False) -> Gain:
+def gain(
+    pairs: Pairs, evidence: Evidence, tail: float = ALPHA, *, rare_losses: bool = False, effect: float = 1.0
+) -> Gain:
     """With `rare_losses`, the interval must rule out a small loss that few pairs or none would show.
 
     It then imagines as many wins and losses as Agresti and Coull's does: about two of each, not one.
+    `effect` is the design effect: how many of the tasks count as one.
     """
     imagined = NormalDist().inv_cdf(tail) ** 2 / 2 if rare_losses else 1.0
     scores = [score for own in pairs.values() for pair in own for score in pair]
@@ -33,12 +36,14 @@ def gain(pairs: Pairs, evidence: Evidence, tail: float = ALPHA, *, rare_losses: 
         strata = [[fmean(differences) for differences in by_task]]
     else:
         # The claim is about these very tasks, so only the variation between repeats is noise.
-        strata = by_task
-    observed = sum(map(len, strata))
+        # A group weighs as much as any other, however many rows it has.
+        usual = fmean(map(len, by_task))
+        strata = [[difference * (usual / len(own)) for difference in own] for own in by_task]
+    observed = sum(map(len, strata)) / effect
     count = observed + 2 * imagined
-    mean = sum(map(sum, strata)) / observed
+    mean = fmean(map(fmean, by_task))
     centre = mean * observed / count
-    squares = sum(map(_squares, strata)) + observed * (mean - centre) ** 2
+    squares = sum(map(_squares, strata)) / effect + observed * (mean - centre) ** 2
     squares += imagined * ((spread - centre) ** 2 + (spread + centre) ** 2)
     reach = quantile(count - len(strata), tail) * math.sqrt(squares) / count
     low = max(-1.0, min(centre - reach, mean))

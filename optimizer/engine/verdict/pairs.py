@@ -9,9 +9,12 @@ from optimizer.engine.scoring.baseline import NEARLY_ALL
 from optimizer.engine.scoring.costs import Measure, cost_of
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import interval
+from optimizer.engine.verdict.neighbours import design_effect
 from optimizer.engine.verdict.sequential import ALPHA
+from optimizer.engine.verdict.wordings import words_of
 
 ByTask = dict[str, list[tuple[float, float]]]
+NOTABLE_EFFECT = 2
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Pairs:
         self.ran = 0
         self._scores: ByTask = {}
         self._costs: ByTask = {}
+        self._words: dict[str, frozenset[str]] = {}
         self._causes: tuple[list[str], list[str]] = ([], [])
         self._failed_alike: list[str] = []
 
@@ -49,6 +53,15 @@ class Pairs:
     def weight(self) -> int:
         """How many independent pieces of evidence they are."""
         return len(self._by_group(self._scores)) if self.evidence == "held_out" else self.graded
+
+    @property
+    def effect(self) -> float:
+        """How many groups count as one, because those that read alike fared alike."""
+        if self.evidence == "repeats" or not self._scores:
+            return 1.0
+        means = {group: interval.means(own) for group, own in self._by_group(self._scores).items()}
+        differences = [after - before for before, after in means.values()]
+        return design_effect([self._words[group] for group in means], differences)
 
     @property
     def scores(self) -> tuple[float, float]:
@@ -85,6 +98,11 @@ class Pairs:
             found.append(
                 f"{ungraded} of {self.ran} pairs are left out, because the judge gave one side no score."
             )
+        if (effect := self.effect) >= NOTABLE_EFFECT:
+            found.append(
+                f"Tasks that read alike also fared alike, so the interval counts {self.weight:,} as "
+                f"{self.weight / effect:,.0f}. More varied tasks would narrow it."
+            )
         if cause := self.common_failure:
             found.append(
                 f"Both sides failed with one error in {self._failed_alike.count(cause)} of {self.ran} pairs, "
@@ -93,7 +111,8 @@ class Pairs:
         return found
 
     def gain(self, tail: float = ALPHA, *, rare_losses: bool = False) -> Gain:
-        found = interval.gain(self._by_group(self._scores), self.evidence, tail, rare_losses=rare_losses)
+        scores = self._by_group(self._scores)
+        found = interval.gain(scores, self.evidence, tail, rare_losses=rare_losses, effect=self.effect)
         return replace(found, repeats=min(map(len, self._scores.values())))
 
     def saving(self, tail: float = ALPHA) -> Saving | None:
@@ -112,6 +131,7 @@ class Pairs:
         if is_ungraded(before) or is_ungraded(after):
             return
         self._scores.setdefault(before.task, []).append((before.outcome.score, after.outcome.score))
+        self._words.setdefault(self.leaders.get(before.task, before.task), words_of(before.input))
         if self.measure:
             costs = cost_of(before, self.measure), cost_of(after, self.measure)
             self._costs.setdefault(before.task, []).append(costs)

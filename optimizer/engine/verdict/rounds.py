@@ -67,8 +67,29 @@ def unseen_tasks(journal: Journal, splits: Splits) -> list[str]:
     return [task for task in splits.test + splits.spare if splits.group_of(task) not in seen]
 
 
-def begin(journal: Journal, splits: Splits, number: int) -> None:
-    journal.append(Decided(f"round/{number}", {"tasks": splits.test, "repeats": splits.repeats}))
+def begin(journal: Journal, splits: Splits, number: int, left: int) -> Splits:
+    """Record the round. Returns its splits, with the longest test that `left` more rollouts pay for."""
+    steps = max(0, left) // _step(splits)[1]
+    unseen = unseen_tasks(journal, splits)
+    tasks, repeats = splits.test, splits.repeats
+    if splits.evidence == "repeats":
+        repeats += steps
+    elif set(unseen).issuperset(tasks):
+        begun = set(map(splits.group_of, tasks))
+        tasks = tasks + [task for task in unseen if splits.group_of(task) not in begun][:steps]
+    planned = {"tasks": splits.test, "repeats": splits.repeats}
+    journal.append(Decided(f"round/{number}", planned | {"longest": {"tasks": tasks, "repeats": repeats}}))
+    tasks, repeats = _longest(journal, number)
+    return replace(splits, test=tasks, repeats=repeats)
+
+
+def _longest(journal: Journal, number: int) -> tuple[list[str], int]:
+    """The tasks and the repeats that a round may have run."""
+    recorded = journal.get(Decided, f"round/{number}")
+    if recorded is None:
+        return [], 0
+    longest = recorded.value.get("longest", recorded.value)
+    return longest["tasks"], longest["repeats"]
 
 
 def cases(tasks: Sequence[str], repeats: range, number: int) -> list[Case]:
@@ -78,8 +99,8 @@ def cases(tasks: Sequence[str], repeats: range, number: int) -> list[Case]:
 def earlier_cases(journal: Journal, number: int) -> list[Case]:
     found = []
     for earlier in range(number):
-        if recorded := journal.get(Decided, f"round/{earlier}"):
-            found += cases(recorded.value["tasks"], range(recorded.value["repeats"]), earlier)
+        tasks, repeats = _longest(journal, earlier)
+        found += cases(tasks, range(repeats), earlier)
     return found
 
 

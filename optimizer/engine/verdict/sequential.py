@@ -7,12 +7,15 @@ The intervals that they give are Jennison and Turnbull's repeated confidence int
 
 import math
 from functools import cache
+from itertools import pairwise
 from statistics import NormalDist
 
 ALPHA = 0.025
 """The chance that a first test confirms what is not so: one tail of a 95% interval."""
 MOST_LOOKS = 5
 SMALLEST_LOOK = 16
+LEAST_PLANNED_SHARE = 0.5
+"""Of the chance of a false verdict, however much longer than planned a test may go on."""
 
 _GRID = 400
 _FAR = 8.0
@@ -31,8 +34,23 @@ def look_sizes(total: int, smallest: int = SMALLEST_LOOK) -> tuple[int, ...]:
     return tuple(round(total * look / looks) for look in range(1, looks + 1))
 
 
+def later_sizes(planned: int, total: int) -> tuple[int, ...]:
+    """The looks of a test that goes on past its planned size. Each about doubles the pairs."""
+    looks = max(1, round(math.log2(total / planned))) if total > planned else 0
+    return tuple(round(planned * (total / planned) ** (look / looks)) for look in range(1, looks + 1))
+
+
+def spending(planned: tuple[int, ...], later: tuple[int, ...] = ()) -> tuple[float, ...]:
+    """Each look's share of the chance of a false verdict."""
+    share = max(LEAST_PLANNED_SHARE, planned[-1] / later[-1]) if later else 1.0
+    shares = [share * (size - before) / planned[-1] for before, size in pairwise((0, *planned))]
+    return (*shares, *((1 - share) / len(later) for _ in later))
+
+
 @cache
-def tails(sizes: tuple[int, ...], alpha: float = ALPHA, earlier: int = 0) -> tuple[float, ...]:
+def tails(
+    sizes: tuple[int, ...], alpha: float = ALPHA, earlier: int = 0, shares: tuple[float, ...] = ()
+) -> tuple[float, ...]:
     """The tail probability of each look's interval. `earlier` pairs count at every look, beside `sizes`."""
     if len(sizes) == 1:
         return (alpha,)
@@ -42,7 +60,7 @@ def tails(sizes: tuple[int, ...], alpha: float = ALPHA, earlier: int = 0) -> tup
     # The chance of each value of the running sum, among the paths that have crossed no bound yet.
     sums, chances = np.zeros(1), np.ones(1)
     found = []
-    for look, size in enumerate(sizes):
+    for look, (size, share) in enumerate(zip(sizes, shares or spending(sizes), strict=True)):
         added = size - (sizes[look - 1] if look else 0)
         step = math.sqrt(added if look else added + earlier)
         scale = math.sqrt(earlier + size)
@@ -50,7 +68,7 @@ def tails(sizes: tuple[int, ...], alpha: float = ALPHA, earlier: int = 0) -> tup
         for _ in range(_BISECTIONS):
             bound = (low + high) / 2
             crossing = chances @ ndtr((sums - bound) / step)
-            low, high = (bound, high) if crossing > alpha * added / sizes[-1] else (low, bound)
+            low, high = (bound, high) if crossing > alpha * share else (low, bound)
         found.append(NormalDist().cdf(-bound / scale))
         edges = np.linspace(-_FAR * scale, bound, _GRID + 1)
         chances = np.diff(ndtr((edges[:, None] - sums) / step) @ chances)

@@ -1,20 +1,18 @@
 """Splits the tasks and sizes the search, so that the budget buys proposals and still pays for the test."""
 
 import math
-import random
 import sys
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Task
-from optimizer.engine.journal.events import Evidence
+from optimizer.core.values import Split, Task
+from optimizer.engine.journal.events import Evidence, Served
 from optimizer.engine.options import Options
 from optimizer.engine.verdict import power
-from optimizer.engine.verdict.groups import Group, Grouping, find_groups, label
+from optimizer.engine.verdict.groups import Grouping, find_groups
+from optimizer.engine.verdict.pools import Pools, deal, ids, shuffled
 
 FEWEST_TO_SPLIT = 15
 """A test of under five tasks can confirm nothing, and train and validation need as many."""
@@ -36,6 +34,8 @@ MINIBATCHES = 12
 """The search's budget buys at least this many, unless they would be too small."""
 DEFAULT_HEATS = 9
 """With too few tasks to split, the default search tries the baseline and eight proposals."""
+REPEATED_PAIRS = 10
+"""Twice the wins that confirm a gain, so that a few pairs in which both sides pass or fail do not undo it."""
 REPEATED_TEST_SHARE = 0.5
 CASES_BY_BUDGET = ((40, 4), (16, 3), (0, 2))
 """With too few tasks to split: from which budget up a candidate meets how many cases. One is never enough,
@@ -47,12 +47,11 @@ class Defaults:
     """What a run can afford unasked, which depends on how slow its model is."""
 
     search_rollouts: int
-    repeated_pairs: int
     repeated_cases: int
 
 
-ON_ENDPOINT = Defaults(search_rollouts=300, repeated_pairs=10, repeated_cases=4)
-ON_LOCAL_MODEL = Defaults(search_rollouts=100, repeated_pairs=6, repeated_cases=3)
+ON_ENDPOINT = Defaults(search_rollouts=300, repeated_cases=4)
+ON_LOCAL_MODEL = Defaults(search_rollouts=100, repeated_cases=3)
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,10 @@ class Splits:
     """The cap on rollouts that they were sized for."""
     agreement: bool = False
     """Whether each task costs one more rollout, whose output is then its expected answer."""
+    learnt: list[str] = field(default_factory=list)
+    """The tasks that were meant for the test, and are no held-out evidence: a stored run learnt from them."""
+    served: dict[str, int] = field(default_factory=dict)
+    """For a task, in how many stored runs' tests it has been."""
 
     @classmethod
     def all_test(cls, tasks: list[str], repeats: int) -> "Splits":
@@ -96,8 +99,19 @@ class Splits:
             return len(self.test) * self.repeats
         return len(set(map(self.group_of, self.test)))
 
+    @property
+    def held_out(self) -> "Splits":
+        """With a test of only those tasks that no stored run has learnt from."""
+        learnt = set(self.learnt)
+        return replace(self, test=[task for task in self.test if task not in learnt])
+
     def group_of(self, task: str) -> str:
         return self.leaders.get(task, task)
+
+    def served_before(self, tasks: Iterable[str]) -> Served | None:
+        """None where the tasks are not held out."""
+        times = [self.served[task] for task in tasks if task in self.served]
+        return Served(len(times), max(times, default=0)) if self.evidence == "held_out" else None
 
     @property
     def heat(self) -> int:
@@ -140,20 +154,6 @@ class Aim:
         return max(self.needed, power.pairs_for_margin(self.margin) if self.margin else 0)
 
 
-@dataclass(frozen=True)
-class _Pools:
-    """Shuffled groups, by the split that they declare."""
-
-    test: list[Group]
-    val: list[Group]
-    rest: list[Group]
-    dropped: int
-
-    @property
-    def groups(self) -> list[Group]:
-        return self.test + self.val + self.rest
-
-
 def plan(
     tasks: Sequence[Task] | Grouping,
     budget: int | None,
@@ -162,18 +162,21 @@ def plan(
     repeats: int | None,
     local: bool,
     aim: Aim | None = None,
+    earlier: Mapping[str, Split] | None = None,
 ) -> tuple[Splits, int]:
-    """The run's splits and its cap on rollouts."""
+    """The run's splits and its cap on rollouts. `earlier` is where stored runs have put each task."""
     grouping = tasks if isinstance(tasks, Grouping) else find_groups(tasks)
-    pools = _pools(grouping, random.Random(seed))
+    pools = deal(grouping, earlier or {})
     defaults = ON_LOCAL_MODEL if local else ON_ENDPOINT
     aim = aim or Aim()
     originals = {task.id for task in grouping.distinct}
-    few = sorted(_ids(pools.groups), key=lambda task: task not in originals)[: FEWEST_TO_SPLIT - 1]
+    few = sorted(ids(pools.groups), key=lambda task: task not in originals)
+    few = few[: max(FEWEST_TO_SPLIT - 1, len(originals))]
+    holds_out = _can_hold_out(pools, len(originals))
 
     def splits_for(cap: int) -> Splits:
-        if pools.test or len(grouping.distinct) >= FEWEST_TO_SPLIT:
-            return _hold_out(pools, cap, repeats or 1, defaults, aim)
+        if holds_out:
+            return _hold_out(pools, cap, repeats or 1, defaults, aim, seed)
         return _repeat(few, cap, repeats, defaults, aim)
 
     if budget is None:
@@ -194,7 +197,7 @@ def plan(
     held = {task: leaders[task] for task in splits.test + splits.spare if task in leaders}
     splits = replace(splits, leaders=held, budget=budget)
     if aim.margin:
-        _check_margin(splits, aim.margin, len(pools.groups), declared=bool(pools.test))
+        _check_margin(splits, aim.margin, pools)
     return splits, budget
 
 
@@ -203,7 +206,12 @@ def remarks(splits: Splits, aim: Aim, tasks: int) -> list[str]:
     found = []
     if splits.dropped:
         found.append(f"{splits.dropped} tasks are left out: each has a duplicate in another split.")
-    if unused := tasks - splits.dropped - len({*splits.train, *splits.val, *splits.test, *splits.spare}):
+    if splits.learnt:
+        found.append(
+            f'{len(splits.learnt):,} tasks marked "test" are left out: stored runs learnt from them.'
+        )
+    placed = {*splits.train, *splits.val, *splits.test, *splits.spare, *splits.learnt}
+    if unused := tasks - splits.dropped - len(placed):
         found.append(f"{unused:,} of the {tasks:,} tasks are left out: their splits are full at this budget.")
     if splits.weight < power.FEWEST_PAIRS:
         found.append(
@@ -218,70 +226,55 @@ def remarks(splits: Splits, aim: Aim, tasks: int) -> list[str]:
     return found
 
 
-def _check_margin(splits: Splits, margin: float, groups: int, *, declared: bool) -> None:
+def _can_hold_out(pools: Pools, distinct: int) -> bool:
+    """A set that has only just grown large enough goes on repeating, until it has enough new tasks."""
+    if not pools.declares_test and distinct < FEWEST_TO_SPLIT:
+        return False
+    possible = len(pools.test + pools.barred) or len(pools.rest) // 2
+    if len(pools.free) >= min(power.FEWEST_PAIRS, possible):
+        return True
+    if not pools.declares_test and distinct < FEWEST_TO_SPLIT + power.FEWEST_PAIRS:
+        return False
+    which = ' marked "test"' if pools.declares_test else ""
+    raise UsageError(
+        f"Stored runs have learnt from {pools.learnt:,} of the tasks{which}, which leaves {len(pools.free)} "
+        f"to hold out, and a test needs {power.FEWEST_PAIRS}. Add new tasks. Or, if the program has taken "
+        "nothing from those runs, delete them: `optimize runs` lists them, and `optimize rm` deletes."
+    )
+
+
+def _check_margin(splits: Splits, margin: float, pools: Pools) -> None:
     fewest = power.fewest_for_margin(margin)
     if splits.weight >= fewest:
         return
-    if declared:
+    if pools.learnt:
+        mend = f"Stored runs have learnt from {pools.learnt:,} tasks, which cannot be held out. Add new ones"
+    elif pools.test:
         mend = f'Mark at least {fewest} distinct tasks "test"'
     else:
-        mend = f"Give at least {2 * fewest} distinct tasks, where there are {groups}"
+        mend = f"Give at least {2 * fewest} distinct tasks, where there are {len(pools.groups)}"
     raise UsageError(
         f"Too few tasks to confirm --margin {margin:g}: even if no pair disagreed, the final test would "
         f"need {fewest} tasks, and it has {splits.weight}. {mend}, or widen --margin."
     )
 
 
-def _pools(grouping: Grouping, rng: random.Random) -> _Pools:
-    pools: dict[str | None, list[Group]] = {"test": [], "val": [], "train": [], None: []}
-    dropped = 0
-    for group in grouping.groups:
-        declared = {task.split for task in group}
-        split = next(name for name in pools if name in declared)
-        kept = [task for task in group if task.split in (split, None)]
-        pools[split].append(kept)
-        dropped += len(group) - len(kept)
-    for pool in pools.values():
-        rng.shuffle(pool)
-    if grouping.labels:
-        pools = {split: _stratified(pool, rng) for split, pool in pools.items()}
-    return _Pools(pools["test"], pools["val"], pools[None] + pools["train"], dropped)
-
-
-def _stratified(groups: list[Group], rng: random.Random) -> list[Group]:
-    """With each label spread evenly, so that any stretch of them holds its share of each."""
-    labels = [label(group[0]) for group in groups]
-    counts = Counter(labels)
-    ranks = {name: rng.random() for name in counts}
-    places = []
-    for name in labels:
-        places.append(ranks[name] / counts[name])
-        ranks[name] += 1
-    return [groups[at] for at in sorted(range(len(groups)), key=places.__getitem__)]
-
-
-def _hold_out(pools: _Pools, budget: int, repeats: int, defaults: Defaults, aim: Aim) -> Splits:
-    held, val, rest = pools.test, pools.val, pools.rest
+def _hold_out(pools: Pools, budget: int, repeats: int, defaults: Defaults, aim: Aim, seed: int) -> Splits:
     _check_pools(pools)
     rollouts_per_task = 2 * repeats + aim.agreement
-    test_size = _test_size(budget, rollouts_per_task, len(held), defaults, aim)
-    if not held:
-        wanted = max(len(pools.groups) // 3, power.FEWEST_PAIRS, aim.wanted)
-        cut = max(1, min(wanted, len(rest) // 2))
-        held, rest = rest[:cut], rest[cut:]
-    test_ids = _ids(held[:test_size])[:test_size]
+    test_size = _test_size(budget, rollouts_per_task, len(pools.test), defaults, aim)
+    held, rest = pools.hold_out(max(len(pools.groups) // 3, power.FEWEST_PAIRS, aim.wanted))
+    test_ids = ids(held[:test_size])[:test_size]
 
     search = budget - rollouts_per_task * len(test_ids)
     references = max(2 * FEWEST_VAL_TASKS, int(search * REFERENCE_SHARE)) if aim.agreement else 0
     search -= references
-    passes = DECLARED_VAL_PASSES if val else VAL_PASSES
+    passes = DECLARED_VAL_PASSES if pools.val else VAL_PASSES
     val_size = max(FEWEST_VAL_TASKS, search // passes)
-    if not val:
-        cut = min(val_size, len(rest) // 2)
-        val, rest = rest[:cut], rest[cut:]
-    val_ids = _ids(val)[:val_size]
+    val, train = pools.validate(rest, val_size)
+    val_ids = ids(shuffled(val[:val_size], seed))[:val_size]
 
-    train_ids = _ids(rest)[: references - len(val_ids)] if aim.agreement else _ids(rest)
+    train_ids = ids(shuffled(train, seed))[: references - len(val_ids) if aim.agreement else None]
     minibatch = max(SMALLEST_MINIBATCH, min(LARGEST_MINIBATCH, search // MINIBATCHES))
     return Splits(
         "held_out",
@@ -292,12 +285,13 @@ def _hold_out(pools: _Pools, budget: int, repeats: int, defaults: Defaults, aim:
         repeats=repeats,
         minibatch=min(minibatch, len(train_ids)),
         dropped=pools.dropped,
-        spare=_ids(held[test_size:]),
+        learnt=ids(pools.barred),
+        spare=ids(held[test_size:]),
         agreement=aim.agreement,
     )
 
 
-def _check_pools(pools: _Pools) -> None:
+def _check_pools(pools: Pools) -> None:
     if len(pools.rest) >= 1 + [pools.test, pools.val].count([]):
         return
     if not pools.test and not pools.val:
@@ -320,27 +314,20 @@ def _test_size(budget: int, rollouts_per_task: int, declared: int, defaults: Def
     return aim.needed or max(power.FEWEST_PAIRS, int(budget * share) // rollouts_per_task)
 
 
-def _repeat(ids: list[str], budget: int, repeats: int | None, defaults: Defaults, aim: Aim) -> Splits:
-    wanted_pairs = max(defaults.repeated_pairs, 2 * len(ids))
+def _repeat(tasks: list[str], budget: int, repeats: int | None, defaults: Defaults, aim: Aim) -> Splits:
+    wanted_pairs = max(REPEATED_PAIRS, 2 * len(tasks))
     affordable_pairs = max(FEWEST_TEST_PAIRS, int(budget * REPEATED_TEST_SHARE) // 2)
     pairs = aim.needed if aim.detect else min(wanted_pairs, affordable_pairs)
     affordable_cases = next(cases for least, cases in CASES_BY_BUDGET if budget >= least)
     cases = min(defaults.repeated_cases, affordable_cases)
-    search_repeats = math.ceil(cases / len(ids))
+    search_repeats = math.ceil(cases / len(tasks))
     return Splits(
         "repeats",
-        train=ids,
-        val=ids,
-        test=ids,
+        train=tasks,
+        val=tasks,
+        test=tasks,
         search_repeats=search_repeats,
-        repeats=repeats or math.ceil(pairs / len(ids)),
-        minibatch=len(ids) * search_repeats,
+        repeats=repeats or math.ceil(pairs / len(tasks)),
+        minibatch=len(tasks) * search_repeats,
         agreement=aim.agreement,
     )
-
-
-def _ids(groups: list[Group]) -> list[str]:
-    """Duplicates come last, so that a split cut short by the budget loses them first."""
-    singles = [group[0].id for group in groups]
-    copies = zip_longest(*(group[1:] for group in groups if len(group) > 1))
-    return singles + [task.id for row in copies for task in row if task is not None]

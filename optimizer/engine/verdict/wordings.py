@@ -5,6 +5,7 @@ only words that most tasks have, or that each has a word of its own in the templ
 """
 
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -23,38 +24,71 @@ TYPO = 0.75
 """How alike a word and its misspelling are, at least."""
 ANSWERS_OF_A_SERIAL = 3
 """A number that goes with this many different answers may merely number the wordings."""
+WORDS_BESIDE_A_SERIAL = 4
+"""In a shorter task, such as "Is 17 prime?", the number is what is asked about."""
 CLUES = 8
 NEIGHBOURS = 6
+MOST_COMPARED = 12
 """A text is compared with the last few that had each of its rarest words, so the work grows linearly."""
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+(?:[.,]\d+)*|[^\W\d_{_UNSPACED}]+|[+*/=<>^%]|(?<!\w)-")
+_NUMBERED = re.compile(r"(?<![!-~])[!-/:-~]*[0-9][!-~]*")
+"""As "#4711:", a date or a UUID. Only ASCII, since some scripts put no space around a number."""
 
 Words = tuple[str, ...]
 
 
 def rewordings(shown: Sequence[Any], answers: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
     """The positions of pairs that have one answer, and differ only in the wording of one text."""
-    texts = [[(leaf, _words(leaf)) for leaf in _leaves(value)] for value in shown]
-    vocabulary = _Vocabulary([{word for _, words in own for word in words} for own in texts], answers)
-    earlier: dict[Hashable, list[tuple[int, Words]]] = defaultdict(list)
+    texts = [
+        [(hash((slot, leaf)), _words(leaf)) for slot, leaf in enumerate(own)]
+        for own in _without_serials(shown)
+    ]
+    vocabulary = _Vocabulary([[word for _, words in own for word in words] for own in texts], answers)
+    alike_otherwise: dict[Hashable, list[tuple[int, Words]]] = defaultdict(list)
     for position, (answer, own) in enumerate(zip(answers, texts, strict=True)):
-        hashes = [hash((slot, leaf)) for slot, (leaf, _) in enumerate(own)]
-        whole = sum(hashes)
-        for slot, (_, words) in enumerate(own):
-            all_else = (answer, slot, whole - hashes[slot])
-            neighbours: dict[int, Words] = {}
-            for clue in vocabulary.clues(words):
-                neighbours.update(earlier[all_else, clue][-NEIGHBOURS:])
-                earlier[all_else, clue].append((position, words))
-            for other, theirs in neighbours.items():
-                if vocabulary.alike(words, theirs):
-                    yield other, position
+        whole = sum(text for text, _ in own)
+        for slot, (text, words) in enumerate(own):
+            alike_otherwise[answer, slot, whole - text].append((position, words))
+    for wordings in alike_otherwise.values():
+        yield from _alike(wordings, vocabulary) if len(wordings) > 1 else ()
+
+
+def _alike(wordings: list[tuple[int, Words]], vocabulary: "_Vocabulary") -> Iterator[tuple[int, int]]:
+    by_clue: dict[str, list[int]] = defaultdict(list)
+    halves = [len(set(words)) / 2 for _, words in wordings]
+    for at, (position, words) in enumerate(wordings):
+        neighbours: list[int] = []
+        for clue in vocabulary.clues(words):
+            neighbours += by_clue[clue][-NEIGHBOURS:]
+            by_clue[clue].append(at)
+        ours = set(words)
+        for near in set(neighbours[:MOST_COMPARED]):
+            other, theirs = wordings[near]
+            # A quick look first: nearly all neighbours share one word and little else.
+            shares_half = len(ours.intersection(theirs)) >= min(halves[at], halves[near])
+            if shares_half and vocabulary.alike(words, theirs):
+                yield other, position
+
+
+def words_of(value: Any) -> frozenset[str]:
+    """Without its numbers."""
+    return frozenset(word for leaf in _leaves(value) for word in _words(leaf) if not _is_number(word))
+
+
+def _without_serials(shown: Sequence[Any]) -> Iterator[list[str]]:
+    """Each task's texts, less any number that no other task has, such as that of a ticket."""
+    leaves = [list(_leaves(value)) for value in shown]
+    counts = Counter(number for own in leaves for number in set(_NUMBERED.findall(" ".join(own))))
+    for own in leaves:
+        rest = [_NUMBERED.sub(lambda found: found[0] if counts[found[0]] > 1 else "", leaf) for leaf in own]
+        yield rest if rest == own or len(words_of(rest)) >= WORDS_BESIDE_A_SERIAL else own
 
 
 class _Vocabulary:
-    def __init__(self, words: Sequence[set[str]], answers: Sequence[Hashable]) -> None:
-        self._counts = Counter(word for own in words for word in own)
+    def __init__(self, words: Sequence[list[str]], answers: Sequence[Hashable]) -> None:
+        self._counts = Counter(word for own in words for word in set(own))
         self._common = COMMON * len(answers)
         self._answers: dict[str, set[Hashable]] = defaultdict(set)
         for own, answer in zip(words, answers, strict=True):
@@ -94,7 +128,7 @@ def _is_number(word: str) -> bool:
 
 
 def _words(text: str) -> Words:
-    return tuple(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+    return tuple(map(sys.intern, _WORD.findall(unicodedata.normalize("NFKC", text).casefold())))
 
 
 def _leaves(value: Any) -> Iterator[str]:

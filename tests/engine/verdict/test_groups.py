@@ -1,4 +1,5 @@
 from collections import Counter
+from uuid import UUID
 
 import pytest
 
@@ -41,15 +42,32 @@ def test_wordings_of_one_question_are_one_group_in_one_split(expected):
     assert all(asked) and sum(map(len, asked)) == 10 and found.weight == len(asked[2])
 
 
+@pytest.mark.parametrize("expected", [str, lambda question: None], ids=["answers", "no answers"])
+@pytest.mark.parametrize(
+    "numbered",
+    [
+        lambda question, at: {"input": f"Ticket #{1000 + at}: {question}?"},
+        lambda question, at: {"input": question.replace(" ", f" ({UUID(int=7919**9 * at)}) ", 1)},
+        lambda question, at: {"input": {"row": at, "text": question}},
+        lambda question, at: {"input": question, "metadata": {"sent": f"2024-03-01T{at // 60}:{at % 60}"}},
+    ],
+    ids=["a ticket", "a UUID", "a field", "a column"],
+)
+def test_a_serial_number_keeps_no_tasks_apart(numbered, expected):
+    rows = [numbered(q, at) | {"expected": expected(q)} for at, q in enumerate(QUESTIONS * 12)]
+    assert [len(group) for group in find_groups(named(*rows)).groups] == [12] * 10
+
+
 @pytest.mark.parametrize(
     "rows",
     [
         [{"input": f"What is {a} + {b}?", "expected": a + b} for a in range(10, 20) for b in range(6)],
         [{"input": f"What is {a} + {b}?"} for a in range(10, 20) for b in range(6)],
+        [{"input": f"Is {at} {('odd', 'prime', 'square', 'even')[at % 4]}?"} for at in range(40)],
         [{"input": f"Translate this word into French for me, please: {q.split()[-1]}"} for q in QUESTIONS],
         [{"input": f"doc {at % 10}", "expected": at, "metadata": {"question": at}} for at in range(500)],
     ],
-    ids=["sums", "sums without answers", "one template", "questions on ten documents"],
+    ids=["sums", "sums without answers", "short questions", "one template", "questions on ten documents"],
 )
 def test_tasks_that_only_look_alike_stay_apart(rows):
     grouping = find_groups(named(*rows))

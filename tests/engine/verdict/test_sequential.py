@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import count
 from statistics import NormalDist
 
 import numpy as np
@@ -9,20 +10,24 @@ import pytest
 
 from optimizer import UsageError
 from optimizer.core.values import Outcome
-from optimizer.engine.journal.events import Faults, RolledOut
+from optimizer.engine.journal.events import Decided, Faults, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.verdict import power, rounds
-from optimizer.engine.verdict.sequential import ALPHA, alpha_after, tails
+from optimizer.engine.verdict.sequential import ALPHA, alpha_after, later_sizes, spending, tails
 from optimizer.engine.verdict.splits import Aim, plan, remarks
 from tests.simulation import PROMPT, Simulated, coin, lifted, new_journal, reworded, rules, simulate, tasks
 
 
-@pytest.mark.parametrize("sizes, earlier", [((17, 34, 51, 68, 85), 0), ((10, 100), 0), ((20, 40, 60), 85)])
-def test_all_looks_together_err_as_often_as_one(sizes, earlier):
+@pytest.mark.parametrize(
+    "planned, total, earlier", [((17, 34, 51, 68, 85), 85, 0), ((10,), 100, 0), ((20, 40, 60), 62, 85)]
+)
+def test_all_looks_together_err_as_often_as_one(planned, total, earlier):
+    later = later_sizes(planned[-1], total)
+    sizes, shares = planned + later, spending(planned, later)
     totals = earlier + np.array(sizes)
     steps = np.random.default_rng(0).normal(size=(400_000, len(sizes))) * np.sqrt(np.diff(totals, prepend=0))
-    bounds = [NormalDist().inv_cdf(1 - tail) for tail in tails(sizes, ALPHA, earlier)]
+    bounds = [NormalDist().inv_cdf(1 - tail) for tail in tails(sizes, ALPHA, earlier, shares)]
     crossed = (steps.cumsum(axis=1) / np.sqrt(totals) > bounds).any(axis=1)
     assert crossed.mean() == pytest.approx(ALPHA, abs=0.001)
 
@@ -56,7 +61,7 @@ def test_a_clear_loss_ends_it_too():
 
 
 def test_a_group_counts_once_in_the_gain():
-    assert next(filter(None, (reworded(10, seed).gain for seed in range(20)))).tasks == 5
+    assert simulate(Simulated(lifted(0, 1)), reworded(10)).gain.tasks == 5
 
 
 def test_a_resume_settles_an_unconfirmed_gain_on_tasks_not_yet_seen(tmp_path):
@@ -75,6 +80,31 @@ def test_a_resume_settles_an_unconfirmed_gain_on_tasks_not_yet_seen(tmp_path):
     assert (second.verdict, second.challenger.candidate) == ("improved", first.challenger.candidate)
     assert len(set(tested)) == len(tested) == second.gain.tasks > first.gain.tasks
     assert len(world.prompts) == reflections and second.usage.rollouts <= cap
+
+
+@pytest.mark.parametrize("given", [tasks(1), tasks(10, 10, 900)], ids=["repeats", "held out"])
+def test_what_the_search_leaves_settles_a_gain_that_the_planned_pairs_do_not(tmp_path, given):
+    class RarelyWrong(Simulated):
+        """The baseline fails all through the search, and then once in five."""
+
+        turns = count()
+
+        def rollout(self, values, task, seed):
+            is_testing = journal.get(Decided, "round/0")
+            passes = rules(values) or (is_testing and next(self.turns) % (5 if len(given) == 1 else 40))
+            self.rate = lambda values, task: float(bool(passes))
+            return super().rollout(values, task, seed)
+
+    with new_journal(Home(tmp_path), (PROMPT,), Options()) as journal:
+        result = simulate(RarelyWrong(coin), given, journal=journal, max_rollouts=600)
+        planned = rounds.recorded_splits(journal).weight
+    assert (result.stop_reason, result.verdict) == ("perfect", "improved")
+    assert result.gain.tasks * result.gain.repeats > planned and result.usage.rollouts <= 600
+
+
+def test_a_clear_gain_takes_no_more_pairs_however_much_is_left():
+    result = simulate(Simulated(lifted(0, 1)), tasks(1), max_rollouts=10_000)
+    assert (result.verdict, result.gain.repeats) == ("improved", 10)
 
 
 class Failing(Simulated):

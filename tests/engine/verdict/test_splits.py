@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from optimizer import Task, UsageError
-from optimizer.engine.verdict.splits import plan
+from optimizer.engine.verdict.splits import Aim, plan, remarks
 from tests.simulation import tasks
 
 
@@ -12,10 +12,51 @@ def splits(given, budget=None, seed=0):
     return plan(given, budget, seed=seed, repeats=None, local=False)[0]
 
 
-def test_splits_are_seeded_and_disjoint():
-    first = splits(tasks(60))
-    assert first == splits(tasks(60)) != splits(tasks(60), seed=1)
+def places(found):
+    by_split = {"train": found.train, "val": found.val, "test": found.test + found.spare}
+    return {task: split for split, ids in by_split.items() for task in ids}
+
+
+def after(earlier, given, **settings):
+    return plan(given, None, seed=1, repeats=None, local=False, earlier=earlier, **settings)[0]
+
+
+def test_a_seed_or_the_order_of_the_file_moves_no_task():
+    first, second = splits(tasks(60)), splits(tasks(60)[::-1], seed=1)
     assert sorted(first.train + first.val + first.test) == sorted(task.id for task in tasks(60))
+    assert (places(first), first.test) == (places(second), second.test)
+    assert first.train != second.train and first == splits(tasks(60))
+
+
+@pytest.mark.parametrize("labels", [1, 7])
+@pytest.mark.parametrize("added", [0, 1, 2, 40, 500])
+def test_a_task_keeps_its_split_as_others_are_added(added, labels):
+    given = [replace(task, expected=f"label {at % labels}") for at, task in enumerate(tasks(100 + added))]
+    before = places(splits(given[:100]))
+    found = places(after(before, given))
+    assert {task: found[task] for task in before} == before
+    assert list(found.values()).count("test") == len(given) // 3
+
+
+def test_a_larger_test_takes_no_task_that_was_learnt_from():
+    first = splits(tasks(300))
+    assert after(places(first), tasks(300), aim=Aim(detect=0.1)).test == first.test + first.spare
+    with pytest.raises(UsageError, match="Stored runs have learnt from 200 tasks"):
+        after(places(first), tasks(300), aim=Aim(margin=0.03))
+
+
+def test_a_task_marked_test_that_was_learnt_from_is_left_out():
+    found = after({"t20": "train", "t21": "val", "t22": "test"}, tasks(10, 10, 10))
+    assert places(found).keys() == {f"t{at}" for at in range(30)} - {"t20", "t21"}
+    assert remarks(found, Aim(), 30) == ['2 tasks marked "test" are left out: stored runs learnt from them.']
+
+
+def test_with_too_few_unlearnt_tasks_a_small_set_repeats_and_a_large_one_is_refused():
+    learnt = dict.fromkeys((f"t{at}" for at in range(14)), "train")
+    assert (after(learnt, tasks(18)).evidence, len(after(learnt, tasks(18)).test)) == ("repeats", 18)
+    assert sorted(after(learnt, tasks(19)).test) == [f"t{at}" for at in range(14, 19)]
+    with pytest.raises(UsageError, match="learnt from 57 of the tasks, which leaves 3 to hold out"):
+        after(dict.fromkeys((f"t{at}" for at in range(57)), "val"), tasks(60))
 
 
 def test_duplicates_never_straddle_splits():

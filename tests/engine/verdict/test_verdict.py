@@ -1,6 +1,8 @@
 import itertools
 import math
+import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -37,6 +39,35 @@ def test_repeats_of_a_held_out_task_count_as_one_task():
     once, often = ({task: [(0.0, 1.0)] * repeats for task in "abc"} for repeats in (1, 50))
     assert gain(often, "held_out").low == gain(once, "held_out").low < 0
     assert gain(often, "repeats").low > 0.9
+
+
+def test_a_repeated_group_weighs_as_much_as_any_other():
+    found = gain(
+        {"many rows": [(0.0, 1.0)] * 32, "one": [(1.0, 0.0)] * 4, "two": [(1.0, 0.0)] * 4}, "repeats"
+    )
+    assert found.mean == pytest.approx(-1 / 3) and found.high < 0.1
+
+
+@pytest.mark.parametrize("topics_matter, verdict", [(True, "unconfirmed"), (False, "improved")])
+def test_wins_on_the_paraphrases_of_a_few_questions_confirm_less_than_as_many_scattered(
+    topics_matter, verdict
+):
+    rng = random.Random(0)
+    words = [[f"{topic}{letter}" for letter in "abcdefgh"] for topic in "klmnopqrst"]
+    given = [
+        replace(task, input=" ".join(rng.sample(words[at % 10], 4)))
+        for at, task in enumerate(tasks(10, 10, 60))
+    ]
+    given = [replace(task, expected=task.id) for task in given]
+
+    def rate(values, task):
+        at = int(task.id[1:])
+        is_fixed = (at if topics_matter else at + at // 10) % 10 < 3
+        return float(bool(rules(values)) and (is_fixed or task.split != "test"))
+
+    result = simulate(Simulated(rate), given)
+    assert result.verdict == verdict
+    assert any("read alike also fared alike" in note for note in result.notes) == topics_matter
 
 
 def test_a_candidate_that_does_worse_on_the_test_leaves_the_baseline_the_winner():
