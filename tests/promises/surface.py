@@ -93,7 +93,8 @@ def _arguments(name, function):
         if parameter.kind == parameter.VAR_POSITIONAL:
             yield f"{name} takes *"
         elif parameter.kind == parameter.VAR_KEYWORD:
-            settings = typing.get_args(parameter.annotation)
+            hints = typing.get_type_hints(function, localns={"Unpack": typing.Unpack})
+            settings = typing.get_args(hints.get(parameter.name))
             keys = getattr(settings[0], "__annotations__", ()) if settings else ()
             yield from [f"{name} takes {key}=" for key in keys] or [f"{name} takes **"]
         elif parameter.default is parameter.empty:

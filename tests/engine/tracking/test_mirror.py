@@ -192,6 +192,7 @@ def test_an_applications_experiment_is_left_alone_and_our_traces_are_never_tasks
     client = store.connect(home)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     theirs = client.create_experiment("quiz")
+    mlflow.tracing.reset()  # It would write to the store of an earlier test.
     mlflow.start_span_no_context("answer", inputs={"question": "Why?"}, experiment_id=theirs).end()
     mlflow.flush_trace_async_logging()
     crowned(home, "first")
