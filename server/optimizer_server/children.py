@@ -48,10 +48,10 @@ class Child(Generic[T]):
         return None
 
 
-def warm_up(modules: list[str]) -> None:
-    """Returns once a child starts with these modules imported."""
+def warm_up() -> None:
+    """Returns once a child starts with all that `preload` loads."""
     os.environ.update(_FOR_FORK_SERVER)
-    _FORKING.set_forkserver_preload(modules)
+    _FORKING.set_forkserver_preload(["optimizer_server.preload"])
     Child(os.getpid).result(timeout=10)
 
 

@@ -22,15 +22,6 @@ from optimizer_server.schemas import RESUME_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
 from optimizer_server.workspace import Upload, Workspace
 
-PRELOAD = [
-    __name__,
-    "optimizer.engine.runs.agent.lifecycle",
-    "optimizer.engine.models.endpoint",
-    "optimizer.engine.reports.page",
-    "gepa",
-    "scipy.special",
-]
-"""What every job would otherwise import for itself."""
 _SERVERS_SECRETS = ("OPTIMIZE_API_TOKEN", "OPTIMIZE_DATABASE", "PGPASSWORD")
 
 

@@ -15,7 +15,7 @@ import uvicorn
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.home import Home
 from optimizer.engine.models import Models
-from optimizer_server import children, execution
+from optimizer_server import children
 from optimizer_server.app import create_app
 from optimizer_server.dispatcher import log
 from optimizer_server.jobs import Jobs
@@ -58,7 +58,7 @@ def run(settings: Settings) -> None:
         server = _Server(config, jobs, settings.drain)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        children.warm_up(execution.PRELOAD)
+        children.warm_up()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         print(
             f"Serving on http://{host}:{listener.getsockname()[1]} with jobs in {jobs.queue.name}", flush=True

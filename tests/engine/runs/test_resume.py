@@ -44,7 +44,8 @@ class Trap:
 
 FORKING = """
 import os, sys
-import genai_prices.data, httpcore2, httpx2, scipy.special, uvicorn, optimizer.api
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import optimizer.api, optimizer_server.preload
 from optimizer.engine import cli
 
 while command := sys.stdin.readline():
