@@ -62,23 +62,33 @@ class Jail:
             *(["own-loopback"] if self._isolates else []),
         )
 
-    def network(self, layers: Sequence[Policy]) -> seccomp.Network:
-        """A network of its own gives a sandbox no right, so the last layer alone may ask for one."""
-        if layers[-1].loopback and self._isolates:
-            return "own"
-        return "gateway" if all(layer.gateway for layer in layers) else "none"
+    def has_own_network(self, layers: Sequence[Policy]) -> bool:
+        return self._isolates and self._network(layers) != "none"
 
-    def enter(self, layers: Sequence[Policy]) -> int | None:
-        """Keep only the rights that all layers give. Returns the descriptor that a supervisor must serve."""
+    def _network(self, layers: Sequence[Policy]) -> seccomp.Network:
+        """A network of its own gives a sandbox no right, so the last layer alone may ask for one."""
+        if all(layer.gateway for layer in layers):
+            return "gateway"
+        return "own" if layers[-1].loopback and self._isolates else "none"
+
+    def enter(self, layers: Sequence[Policy]) -> list[int]:
+        """Keep only the rights that all layers give.
+
+        Returns descriptors to hold while the sandbox lives. A supervisor must serve the first.
+        """
         _limit(resource.RLIMIT_CORE, 0)
         _limit(resource.RLIMIT_FSIZE, FILE_SIZE)
         if not LINUX:
             macos.enter(self._read, layers)
-            return None
+            return []
         _limit(resource.RLIMIT_DATA, MEMORY)
-        network = self.network(layers)
+        network = self._network(layers)
+        held = []
         if network == "own":
             layers = _isolate(layers)
+        elif self.has_own_network(layers) and layers[-1].gateway:
+            namespaces.enter(shared_memory=False)
+            held.append(_reserve(layers[-1].gateway[1]))
         calls = seccomp.numbers()
         landlock.syscall(calls["prctl"], seccomp.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         for layer in layers:
@@ -90,7 +100,15 @@ class Jail:
             landlock.syscall(calls["capset"], header, struct.pack("=6I", kept, kept, 0, 0, 0, 0))
         except PermissionError:
             landlock.syscall(calls["capset"], header, bytes(24))
-        return seccomp.install(self._filters[network], self.supervised)
+        listener = seccomp.install(self._filters[network], self.supervised)
+        return [] if listener is None else [listener, *held]
+
+
+def _reserve(port: int) -> int:
+    """Or a service that asks for any free port could be given the gateway's, and never be reached."""
+    reserved = socket.socket()
+    reserved.bind(("", port))
+    return reserved.detach()
 
 
 def _isolate(layers: Sequence[Policy]) -> Sequence[Policy]:

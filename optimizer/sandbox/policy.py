@@ -24,6 +24,7 @@ _SYSTEM = """
 """
 OURS = ("optimizer", "optimizer_metrics")
 """The packages that every sandbox may import, wherever they lie."""
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
 OTHERWISE = "Or pass --no-sandbox to run the program with your own rights."
 
@@ -37,8 +38,8 @@ class Policy(NamedTuple):
     browse: tuple[str, ...] = ()
     """Folders whose names may be listed, though not all their files may be read."""
     loopback: bool = False
-    """Whether it has a loopback and shared memory of its own, if this system can make them. They lead
-    nowhere else, so it then has no gateway."""
+    """Whether it has a network and shared memory of its own, if this system can make them. They lead nowhere
+    else. One with a `gateway` has a loopback of its own unasked, for TCP alone."""
     local_ports: tuple[int, ...] = ()
     """Declared ports of this machine, for macOS, which has no supervisor to send them through the gateway."""
 

@@ -105,10 +105,10 @@ def company_proxy(folder):
 
 
 @contextmanager
-def program_with(folder, hosts):
+def program_with(folder, hosts, more=""):
     """Yields a function that has a rollout evaluate an expression."""
-    (folder / "program.py").write_text(PROGRAM.format(hosts=hosts))
-    with ScriptedServer(lambda body: "") as model, pytest.MonkeyPatch.context() as patch:
+    (folder / "program.py").write_text(PROGRAM.format(hosts=hosts) + more)
+    with ScriptedServer(lambda body: "!") as model, pytest.MonkeyPatch.context() as patch:
         for name, value in model.env.items():
             patch.setenv(name, value)
         with (
@@ -178,7 +178,8 @@ def test_plain_tcp_reaches_nothing_else_and_the_failure_names_the_declaration(wo
 def test_a_declared_name_opens_no_other_port_and_no_other_name_is_looked_up(world):
     listener = world.others["127.0.0.1"]
     assert world.run(f"greeting('db.test', {listener.port})").fault == "denied"
-    assert "gaierror" in world.run("socket.getaddrinfo('other.test', 1)").feedback
+    assert world.run("socket.gethostbyname('other.test')").output == "127.99.0.1"
+    assert 'hosts=["other.test:7"]' in world.run("greeting('other.test', 7)").feedback
     assert not listener.seen
 
 

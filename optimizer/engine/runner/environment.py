@@ -1,6 +1,7 @@
 """The variables that a program starts with, in a rollout and under `exec` alike."""
 
 import os
+from collections.abc import Sequence
 from urllib.parse import quote, urlsplit
 
 from optimizer.core.values import Access, Credentials
@@ -31,16 +32,24 @@ def declared(access: Access) -> dict[str, str]:
 
 
 def variables(
-    source: Source, from_file: FileVariables, models: Credentials, proxy: Credentials | None
+    source: Source,
+    from_file: FileVariables,
+    models: Credentials,
+    proxy: Credentials | None,
+    direct: Sequence[str],
 ) -> dict[str, str]:
-    """Every model call goes through the gateway, an SDK's too. There is no `proxy` outside a sandbox."""
+    """Every model call goes through the gateway, an SDK's too. There is no `proxy` outside a sandbox.
+
+    HTTP clients ask for the `direct` hosts without it.
+    """
     access = source.access
     own = declared(access)
     gateway = _gateway(models, own)
     given = _settings(from_file, gateway, models.token) | own
     if proxy:
         trust = certificates.variables() if access.hosts else {}
-        return OFFLINE | _DEFAULTS | trust | given | gateway | _proxy(proxy, models)
+        routes = _proxy(proxy, [urlsplit(models.url).netloc, *direct])
+        return OFFLINE | _DEFAULTS | trust | given | gateway | routes
     inherited = dict(os.environ)
     inherited.pop("OPTIMIZE_WORKING_COPY", None)
     if "ANTHROPIC_API_KEY" in gateway:
@@ -70,9 +79,8 @@ def _gateway(credentials: Credentials, own: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def _proxy(credentials: Credentials, models: Credentials) -> dict[str, str]:
+def _proxy(credentials: Credentials, direct: Sequence[str]) -> dict[str, str]:
     gateway = urlsplit(credentials.url).netloc
     proxy = f"http://rollout:{quote(credentials.token, safe='')}@{gateway}"
-    # no_proxy has the gateway's port, so another service on this machine is still reached through the proxy.
-    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": urlsplit(models.url).netloc}
+    lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(direct)}
     return lower | {name.upper(): value for name, value in lower.items()}

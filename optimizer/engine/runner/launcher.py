@@ -27,6 +27,7 @@ from optimizer.worker.faults import NO_CREDENTIALS
 from optimizer.worker.loader import Layout
 from optimizer.worker.messages import Call, Inspect, Setting
 
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _RUNS_TESTS = re.compile(
     r"(from optimizer[\w.]* import (\([^)]*|.*)|\boptimizer[\w.]*\.)"
     r"\b(pass_rate|run_tests|run_pytest|Suite)\b"
@@ -127,7 +128,7 @@ class Launcher:
         self,
         place: Place,
         order: object,
-        credentials: Credentials | None,
+        credentials: Credentials,
         seed: int = 0,
         waiting: Callable[[], float] | None = None,
     ) -> Iterator[ProgramProcess]:
@@ -139,11 +140,10 @@ class Launcher:
         write = tuple(dict.fromkeys((place.dir, place.cwd, home)))
         read, browse = self.stage.rights() if self.confined else ((), ())
         own = filter(None, (layout.mirror, place.scratch, layout.program_text))
-        gateway = _address(credentials) if credentials else None
-        policy = Policy((*own, *read), write, gateway, browse)
-        dialer = Dialer(credentials, hosts) if credentials and self.confined else None
+        policy = Policy((*own, *read), write, _address(credentials), browse)
+        dialer = Dialer(credentials, hosts) if self.confined else None
         toolchains = self.stage.toolchains()
-        env = self._variables(server, home, order, credentials or NO_CREDENTIALS)
+        env = self._variables(server, home, order, credentials)
         setting = Setting(place.dir, place.cwd, home, env, list(toolchains), self.confined, seed)
         surroundings = self.stage.surroundings(place.texts, self._missing, self._emptied)
         places = {layout.copy: ".", layout.mirror: "", place.dir: ".", home: "$TMPDIR", place.scratch: "task"}
@@ -154,6 +154,7 @@ class Launcher:
                 folder=place.scratch,
                 places={path: name for path, name in places.items() if path},
                 host=self.host,
+                dialer=dialer,
                 scope=Policy(toolchains, write if self._console is None else ("/",)),
                 waiting=waiting or (lambda: 0.0),
             )
@@ -162,7 +163,11 @@ class Launcher:
 
     def _variables(self, server: ForkServer, home: str, order: object, proxy: Credentials) -> dict[str, str]:
         models = NO_CREDENTIALS if isinstance(order, Inspect | Call) else proxy
-        env = environment.variables(self._source, self.from_file, models, proxy if self.confined else None)
+        # Only a supervisor can tell the rollout's own services from this machine's. The proxy knows none.
+        direct = _LOOPBACK if "gateway-address" in server.enforced() else ()
+        env = environment.variables(
+            self._source, self.from_file, models, proxy if self.confined else None, direct
+        )
         if self._console is None:
             env["TMPDIR"] = home
             env.setdefault("HOME", home)

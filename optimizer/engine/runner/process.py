@@ -15,6 +15,7 @@ from optimizer.core.errors import LostRollout
 from optimizer.sandbox.commands import without
 from optimizer.sandbox.forking.client import Child
 from optimizer.sandbox.forking.host import OwnHost
+from optimizer.sandbox.network.dialer import Dialer
 from optimizer.sandbox.policy import MEMORY, Policy
 from optimizer.worker.messages import Borrow, Failed, Noticed, Recall, Remember, Stuck, Value, pack
 
@@ -44,6 +45,7 @@ class ProgramProcess:
     places: dict[str, str]
     """Steady names for the temporary paths that the process knows."""
     host: OwnHost
+    dialer: Dialer | None
     scope: Policy
     """The most that the process may give to code that it runs."""
     waiting: Callable[[], float]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection, HTTPException
@@ -16,7 +16,7 @@ from optimizer.core.values import Credentials, Outcome, Task
 from optimizer.engine.gateway.proxy import proxy_only
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks.answers import other_columns, without_answers
-from optimizer.engine.runner import answer_files, causes
+from optimizer.engine.runner import answer_files, causes, denials
 from optimizer.engine.runner.launcher import Launcher, Place, Shipped
 from optimizer.engine.runner.process import NoReport, ProgramProcess
 from optimizer.sandbox import folders
@@ -199,6 +199,7 @@ class Runner:
         """All that a rollout leaves behind passes here, and loses its secrets first."""
         left = (returned, result, calls, process.child.printed, process.notices)
         returned, result, calls, printed, notices = self._launcher.secrets.mask(left)
+        denied = [*calls["denials"], *self._launcher.secrets.mask([*denials.of_dialer(process.dialer)])]
         fault: Fault | None = None
         feedback = result.feedback[:LONGEST_FEEDBACK]
         if isinstance(result, Failed):
@@ -207,14 +208,14 @@ class Runner:
             if not self._launcher.host.alive():
                 raise LostRollout("The fork server for tests and commands ended unexpectedly.")
             fault = result.fault
-            if fault == "program" and calls["denials"]:
+            if fault == "program" and denied:
                 fault = "denied"
-                feedback += f"\n{calls['denials'][-1]}"
+                feedback += f"\n{denied[-1]}"
         feedback = process.steady(feedback)
         requests = [step_from(step) for step in calls["steps"]]
         failure = replace(result, feedback=feedback) if isinstance(result, Failed) else None
         mishap, cause = causes.classify(failure, calls, task.input, requests)
-        swallowed = () if fault == "denied" else calls["denials"]
+        swallowed = () if fault == "denied" else denied
         return Outcome(
             score=result.score if isinstance(result, Scored) else 0.0,
             feedback=feedback,
@@ -230,9 +231,8 @@ class Runner:
 
     def _ask(self, patch: Mapping[str, bytes], order: Inspect | Call) -> Any:
         report: Value | Failed
-        hosts = self._source.access.hosts
         with (
-            proxy_only(hosts) if hosts else nullcontext() as proxy,
+            proxy_only(self._source.access.hosts) as proxy,
             self._process(patch, order, Task(), proxy, 0, None) as process,
         ):
             try:
@@ -250,7 +250,7 @@ class Runner:
         patch: Mapping[str, bytes],
         order: Run | Inspect | Call,
         task: Task,
-        credentials: Credentials | None,
+        credentials: Credentials,
         seed: int,
         waiting: Callable[[], float] | None,
     ) -> Iterator[ProgramProcess]:

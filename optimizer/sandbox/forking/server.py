@@ -40,7 +40,7 @@ class _Tree:
     def __init__(self, pid: int, leash: socket.socket, layers: tuple[Policy, ...]) -> None:
         self.pid, self.leash, self.layers = pid, leash, layers
         self.started = time.monotonic()
-        self.watched: list[int] = []
+        self.held: list[int] = []
         self.reason: str | None = None
         self.dialer: socket.socket | None = None
 
@@ -106,11 +106,9 @@ class Server:
                 measured = time.monotonic()
                 self._measure()
 
-    def _watch(self, fd: int, handler: Callable[[int], None], tree: _Tree | None = None) -> None:
+    def _watch(self, fd: int, handler: Callable[[int], None]) -> None:
         self._handlers[fd] = handler
         self._poll.register(fd, select.POLLIN)
-        if tree:
-            tree.watched.append(fd)
 
     def _forget(self, fd: int) -> None:
         if self._handlers.pop(fd, None):
@@ -180,8 +178,7 @@ class Server:
                 os.dup2(output, 1)
                 os.dup2(output, 2)
                 lead_own_tree()
-            listener = self._jail.enter(layers) if self._jail else None
-            socket.send_fds(parent, [b"y"], [] if listener is None else [listener])
+            socket.send_fds(parent, [b"y"], self._jail.enter(layers) if self._jail else [])
             os.dup2(channel, 3, inheritable=False)
             os.closerange(4, _OPEN_FILES)
             gc.enable()
@@ -195,17 +192,19 @@ class Server:
     def _attach_supervisor(self, tree: _Tree, line: socket.socket, events: int) -> None:
         self._forget(line.fileno())
         with line:
-            confined, fds, _, _ = socket.recv_fds(line, 1, 1)
+            confined, fds, _, _ = socket.recv_fds(line, 1, 2)
         if not confined:
             tree.reason = tree.reason or "unconfined"
         if self._jail and fds and self._trees.get(tree.pid) is tree:
-            own_network = self._jail.network(tree.layers) == "own"
+            own_network = self._jail.has_own_network(tree.layers)
             supervisor = Supervisor(
                 fds[0], tree.pid, tree.layers, own_network=own_network, dialer=tree.dialer
             )
-            self._watch(fds[0], partial(self._supervise, supervisor), tree)
-        elif fds:
-            os.close(fds[0])
+            self._watch(fds[0], partial(self._supervise, supervisor))
+            tree.held = fds
+        else:
+            for fd in fds:
+                os.close(fd)
 
     def _supervise(self, supervisor: Supervisor, events: int) -> None:
         if events & select.POLLIN:
@@ -243,7 +242,7 @@ class Server:
                 if tree := self._trees.pop(found[0], None):
                     ended.append((tree, os.waitstatus_to_exitcode(found[1])))
         for tree, _ in ended:
-            for fd in tree.watched:  # With its supervisor gone, nothing in the tree can fork.
+            for fd in tree.held:  # With its supervisor gone, nothing in the tree can fork.
                 self._forget(fd)
                 os.close(fd)
             if tree.dialer:

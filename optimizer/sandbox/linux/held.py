@@ -26,9 +26,12 @@ def _tell(listener: int, request: int, data: bytes) -> None:
             return
 
 
-class HeldConnect(NamedTuple):
+class HeldCall(NamedTuple):
+    """A `connect` or a `listen`, which the owner of the rollout answers."""
+
     listener: int
     key: int
+    name: str
     fd: int
     """The socket's number in the sandbox, and `flags` are those that it was opened with."""
     flags: int
@@ -48,7 +51,7 @@ class HeldConnect(NamedTuple):
         socket.send_fds(line, [json.dumps(self[1:]).encode()], [self.listener])
 
     @classmethod
-    def receive(cls, line: socket.socket) -> "HeldConnect | None":
+    def receive(cls, line: socket.socket) -> "HeldCall | None":
         """None once the supervisor has gone. The caller closes the listener."""
         message, listeners, _, _ = socket.recv_fds(line, _LONGEST_MESSAGE, 1)
         return cls(listeners[0], *json.loads(message)) if listeners else None

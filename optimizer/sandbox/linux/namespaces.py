@@ -22,10 +22,11 @@ def enter(shared_memory: bool) -> None:
     """Move this process, which must have one thread. The caller then drops the powers that this gave it."""
     calls = seccomp.numbers()
     user, group = os.geteuid(), os.getegid()
+    kinds = _NEW_NETWORK | (_NEW_MOUNTS if shared_memory else 0)
     try:
-        syscall(calls["unshare"], _NEW_MOUNTS | _NEW_NETWORK)
+        syscall(calls["unshare"], kinds)
     except PermissionError:
-        syscall(calls["unshare"], _NEW_USERS | _NEW_MOUNTS | _NEW_NETWORK)
+        syscall(calls["unshare"], _NEW_USERS | kinds)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")

@@ -105,6 +105,8 @@ def _rules(abi: int, supervised: bool, network: Network) -> dict[str, Code]:
         "prctl": _if(0, (PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER), forbidden, _ALLOW),
         "setpriority": _if(0, (os.PRIO_PROCESS,), _if(1, (0,), _ALLOW, forbidden), forbidden),
     }
+    if network == "gateway" and supervised:
+        rules |= {"bind": _ASK, "listen": _ASK}
     if network == "own":
         # Files are in no network, so the supervisor checks each connection to a Unix socket's path.
         internet = _if(1, (socket.SOCK_STREAM,), tcp, udp, mask=0xF)

@@ -12,11 +12,12 @@ import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from ipaddress import IPv6Address
+from typing import NoReturn
 
 from optimizer.sandbox import processes
 from optimizer.sandbox.linux import held, namespaces, seccomp
 from optimizer.sandbox.linux.landlock import libc, syscall
-from optimizer.sandbox.policy import PROCESSES, Policy, inside
+from optimizer.sandbox.policy import PROCESSES, THIS_MACHINE, Policy, inside
 
 _RECEIVE = 0xC0502100
 _LONGEST_ADDRESS = 128
@@ -80,6 +81,8 @@ class Supervisor:
         self.listener, self._root, self._layers = listener, pid, layers
         self._names = {number: name for name, number in seccomp.numbers().items()}
         self._tasks = 1
+        self._has_gateway = all(layer.gateway for layer in layers)
+        self._listening: set[tuple[str, int]] = set()
 
     def answer(self) -> None:
         """Serve one waiting call."""
@@ -102,16 +105,17 @@ class Supervisor:
 
     def _serve(self, name: str, key: int, pid: int, arguments: list[int]) -> bool:
         """Make the call, refuse it by raising, or return True to let the kernel make it."""
-        if name == "connect":
+        if name in ("connect", "bind"):
             address = peek(pid, arguments[1], min(arguments[2] % (1 << 32), _LONGEST_ADDRESS))
-            if self._own_network:
-                self._connect_within(pid, _int(arguments[0]), address)
-            else:
+            if name == "bind":
+                self._bind(pid, _int(arguments[0]), address)
+            elif self._has_gateway and not self._is_own_service(*_internet(address)):
                 self._connect(key, pid, _int(arguments[0]), address)
+            else:
+                self._connect_within(pid, _int(arguments[0]), address)
             return False
         if name == "listen":
-            with self._own_socket(pid, _int(arguments[0])) as own:
-                own.listen(_int(arguments[1]))
+            self._listen(key, pid, _int(arguments[0]), _int(arguments[1]))
             return False
         if name in seccomp.METADATA:
             self._change(name, pid, arguments)
@@ -145,16 +149,40 @@ class Supervisor:
         if not any(target in processes.threads(each) for each in processes.tree(self._root)):
             raise OSError(errno.EPERM if os.path.exists(f"/proc/{target}") else errno.ESRCH, "outside")
 
+    def _bind(self, pid: int, fd: int, address: bytes) -> None:
+        """With no network of its own this does nothing: libraries bind to probe, and `listen` is refused."""
+        _internet(address)  # A Unix socket's path would be made with this process's rights.
+        if self._own_network:
+            with self._own_socket(pid, fd) as own:
+                syscall(seccomp.numbers()["bind"], own.fileno(), address, len(address))
+
+    def _listen(self, key: int, pid: int, fd: int, backlog: int) -> None:
+        if not self._own_network:
+            self._hand_over(held.HeldCall(self.listener, key, "listen", fd, 0, "", 0))
+        with self._own_socket(pid, fd) as own:
+            own.listen(backlog)
+            if self._has_gateway:
+                self._listening.add(place := own.getsockname()[:2])
+                self._hand_over(held.HeldCall(self.listener, key, "listen", fd, 0, *place))
+
+    def _is_own_service(self, host: str, port: int) -> bool:
+        return self._layers[-1].gateway != (host, port) and any(
+            port == own_port and host in (own_host, *THIS_MACHINE) for own_host, own_port in self._listening
+        )
+
+    def _hand_over(self, call: held.HeldCall) -> NoReturn:
+        if self._dialer is None:
+            raise OSError(errno.EACCES, "not the gateway")
+        call.hand_over(self._dialer)
+        raise _HandedOver
+
     def _connect(self, key: int, pid: int, fd: int, address: bytes) -> None:
         wanted = _internet(address)
         with open(f"/proc/{pid}/fdinfo/{fd}", "rb", buffering=0) as file:
             flags = int(file.read().split()[3], 8)
-        call = held.HeldConnect(self.listener, key, fd, flags, *wanted)
+        call = held.HeldCall(self.listener, key, "connect", fd, flags, *wanted)
         if any(layer.gateway != wanted for layer in self._layers):
-            if self._dialer is None:
-                raise OSError(errno.EACCES, "not the gateway")
-            call.hand_over(self._dialer)
-            raise _HandedOver
+            self._hand_over(call)
         with socket.socket() as connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setblocking(False)

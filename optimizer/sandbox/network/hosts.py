@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from optimizer.core.errors import UsageError
-
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+from optimizer.sandbox.policy import THIS_MACHINE
 
 
 def address(text: str) -> tuple[str, int | None]:
@@ -37,7 +36,7 @@ class Hosts:
         return {port for name, port in self._declared if port and (host is None or _covers(name, host))}
 
     def local_ports(self) -> tuple[int, ...]:
-        return tuple(sorted(port for host in _THIS_MACHINE for port in self.tcp_ports(host)))
+        return tuple(sorted(port for host in THIS_MACHINE for port in self.tcp_ports(host)))
 
 
 def _covers(pattern: str, host: str) -> bool:

@@ -1,7 +1,7 @@
 """A sandbox's view of host names.
 
-It has no DNS, since a query can carry data out. So each declared name gets a stand-in address, which turns
-back into the name when the sandbox connects to it. The real address is looked up by the gateway.
+It has no DNS, since a query can carry data out. So each name gets a stand-in address, which turns
+back into the name when the sandbox connects to it. The gateway looks up the real one, if it is declared.
 """
 
 import re
@@ -11,8 +11,6 @@ import threading
 from contextlib import suppress
 from ipaddress import IPv4Address, ip_address
 from pathlib import Path
-
-from optimizer.sandbox.network.hosts import Hosts
 
 DNS_PORT = 53
 _FIRST_STAND_IN = IPv4Address("127.99.0.1")
@@ -26,17 +24,15 @@ _RECORD = b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4)
 
 
 class Names:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+    def __init__(self) -> None:
         self._stand_ins: dict[str, IPv4Address] = {}
         self._lock = threading.Lock()
 
-    def declared(self, address: str, port: int) -> str | None:
-        """The declared host that a connection to this address is meant for, if there is one."""
+    def of(self, address: str) -> list[str]:
+        """The hosts that a connection to this address may be meant for."""
         with self._lock:
             names = [name for name, stand_in in self._stand_ins.items() if str(stand_in) == address]
-        names = names or [address, *_listed(address)]
-        return next((name for name in names if port in self._hosts.tcp_ports(name)), None)
+        return names or [address, *_listed(address)]
 
     def serve(self, line: socket.socket) -> None:
         """Answer DNS over TCP, until the sandbox hangs up or asks nonsense."""
@@ -52,17 +48,16 @@ class Names:
             labels.append(query[at + 1 : at + 1 + size].decode("latin-1").lower())
             at += 1 + size
         question = query[_HEADER.size : at + 5]
-        stand_in = self._stand_in(".".join(labels))
-        if stand_in is None:
-            return _HEADER.pack(number, _NO_SUCH_NAME, 1, 0, 0, 0) + question
         if query[at + 1 : at + 3] != _TYPE_A:
             return _HEADER.pack(number, _ANSWERED, 1, 0, 0, 0) + question
+        if (stand_in := self._stand_in(".".join(labels))) is None:
+            return _HEADER.pack(number, _NO_SUCH_NAME, 1, 0, 0, 0) + question
         return _HEADER.pack(number, _ANSWERED, 1, 1, 0, 0) + question + _RECORD + stand_in.packed
 
     def _stand_in(self, name: str) -> IPv4Address | None:
         with self._lock:
             has_room = len(self._stand_ins) < _MOST_STAND_INS
-            if has_room and _HOST_NAME.fullmatch(name) and self._hosts.tcp_ports(name):
+            if has_room and _HOST_NAME.fullmatch(name):
                 self._stand_ins.setdefault(name, _FIRST_STAND_IN + len(self._stand_ins))
             return self._stand_ins.get(name)
 
