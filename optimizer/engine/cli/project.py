@@ -1,7 +1,6 @@
 """The commands that work on a program's files: `init` and `targets`."""
 
 import os
-from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,9 +15,28 @@ from optimizer.engine.journal.store import encode
 
 
 def init_command(
-    folder: Annotated[Path, typer.Argument(help="Where to make the programs folder.")] = Path(),
+    folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(),
+    examples: Annotated[
+        bool, typer.Option("--examples", help="Copy the examples, even in a project.")
+    ] = False,
 ) -> None:
-    """Copy the example programs here. In a project, also write an eval file that lists its prompts."""
+    """In a project, write an eval file to fill in. Elsewhere, copy the example programs."""
+    from optimizer.engine.program.targets.starter import starter
+
+    found = None if examples else starter(folder.resolve())
+    if found is None:
+        return _copy_examples(folder)
+    path = folder / found.path
+    if path.exists():
+        return print(f"{path} exists already, and was left as it is.")
+    write_file(path, found.text.encode())
+    marks = f"marks {found.marked} of this project's texts" if found.marked else "marks no prompt yet"
+    print(f"{path} {marks}. Fill in its steps, then:")
+    print(f"  {command()} targets {path} --find\n  {command()} eval {path}\n  {command()} run {path}")
+    print(f"For example programs: {command()} init --examples", *found.notices, sep="\n\n")
+
+
+def _copy_examples(folder: Path) -> None:
     package = Path(__file__).resolve().parents[2]
     # A wheel carries the examples inside the package; a checkout has them beside it.
     examples = next(each for each in (package / "examples", package.parent / "programs") if each.is_dir())
@@ -27,29 +45,11 @@ def init_command(
     for copy, original in copies.items():
         if copy.exists() and copy.read_bytes() != original.read_bytes():
             raise UsageError(
-                f"{copy} exists and differs, so nothing was copied. Try: optimize init NEW_FOLDER"
+                f"{copy} exists and differs, so nothing was copied. Try: optimize init NEW_FOLDER --examples"
             )
     write_files({copy: original.read_bytes() for copy, original in copies.items() if not copy.exists()})
     print(f"The examples are in {folder / 'programs'}. Try one:")
     print(f"  {command()} run {folder / 'programs/median.py'}")
-    _write_starter(folder, copies)
-
-
-def _write_starter(folder: Path, examples: Collection[Path]) -> None:
-    from optimizer.engine.program.targets.starter import starter
-
-    found = starter(folder.resolve(), {copy.resolve() for copy in examples})
-    if found is None:
-        return
-    path = folder / found.path
-    if path.exists():
-        return print(f"\n{path} exists already, and was left as it is.")
-    write_file(path, found.text.encode())
-    marks = f"marks {found.marked} of this project's texts" if found.marked else "marks no prompt yet"
-    print(f"\n{path} {marks}. Fill in its steps, then:")
-    print(f"  {command()} eval {path}\n  {command()} run {path}")
-    if found.notice:
-        print(f"\n{found.notice}")
 
 
 @with_options("targets")

@@ -33,6 +33,13 @@ def is_block(tag: str) -> bool:
     return bool(_BLOCK.match(tag))
 
 
+def nesting(tag: str) -> int:
+    """1 if a tag opens a branch or loop, -1 if it closes one, and otherwise 0."""
+    if not is_block(tag) or _BRANCH.match(tag) or _SINGLE_STATEMENT.match(tag):
+        return 0
+    return -1 if _CLOSING.match(tag) else 1
+
+
 def is_comment(tag: str) -> bool:
     return tag.startswith(("{#", "{{!"))
 

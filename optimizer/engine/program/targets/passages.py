@@ -19,6 +19,9 @@ _ROLE_LINE = (
 )
 ROLE = re.compile(f"{_ROLE_TAG}|{_ROLE_LINE}")
 """What divides a template into messages, in Prompty, Dotprompt, Semantic Kernel and ChatML."""
+_PARAMETERS = re.compile(
+    r"^(?:(?:Args|Arguments|Parameters):$|Parameters\n-+$|:param\b)(?s:.*)", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,12 @@ def yaml_front_matter(text: str) -> str:
 def _after_comments(text: str) -> int:
     comments = _COMMENTS.match(text)
     return comments.end() if comments else 0
+
+
+def parameters(docstring: str) -> str:
+    """A docstring from its list of parameters on, in Google's, NumPy's or Sphinx's style, or ""."""
+    found = _PARAMETERS.search(docstring)
+    return found[0] if found else ""
 
 
 def roles(text: str) -> list[re.Match[str]]:

@@ -18,7 +18,7 @@ from optimizer.engine.program.targets.python.imports import Local, Project, read
 from optimizer.engine.program.targets.python.markers import Marked, name_of, read_marker, read_options
 from optimizer.engine.program.targets.python.modules import Definition, Function, Module, position
 from optimizer.engine.program.targets.python.uses import Uses, receivers
-from optimizer.engine.program.targets.source import DspyModule, Source
+from optimizer.engine.program.targets.source import DspyModule, Source, overlap
 from optimizer.sandbox.python import Python
 
 
@@ -73,10 +73,7 @@ def _refuse_overlaps(root: Path, marked: list[Marked]) -> None:
     for one, other in combinations(marked, 2):
         if not (one.target.in_file or other.target.in_file):
             continue
-        apart = one.site.end <= other.site.start or other.site.end <= one.site.start
-        if (one.site.start == other.site.start or not apart) and (root / one.target.file).samefile(
-            root / other.target.file
-        ):
+        if overlap(one.site, other.site) and (root / one.target.file).samefile(root / other.target.file):
             raise UsageError(
                 f'{other.target.file}, line {other.target.line}: "{one.target.name}" and '
                 f'"{other.target.name}" both mark this text. Remove one of the two markers.'

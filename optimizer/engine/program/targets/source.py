@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
@@ -78,6 +78,21 @@ class Source:
         """Which of `files` holds the target."""
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.entry), target.file))
 
+    def marking(self, target: Target, place: Place) -> "Source":
+        """The program as if it also marked this text, whose file leads from the root. Unless it does."""
+        for other in self.targets:
+            if self.file_of(other) == target.file and overlap(self.sites[other.name], place):
+                return self
+        data = self.files.get(target.file) or (self.root / target.file).read_bytes()
+        file = posixpath.relpath(f"/{target.file}", f"/{posixpath.dirname(self.entry)}")
+        return replace(
+            self,
+            targets=(*self.targets, replace(target, file=file, line=data.count(b"\n", 0, place.start) + 1)),
+            sites={**self.sites, target.name: place},
+            files={**self.files, target.file: data},
+            file_targets=self.file_targets | {target.file},
+        )
+
     def patch(self, values: Values) -> dict[str, bytes]:
         """The files that change when targets take these values. Other targets stay as they are."""
         if unknown := values.keys() - self.sites.keys():
@@ -101,6 +116,10 @@ class Source:
         return "".join(
             file_diff(folder + file, self.files[file], new) for file, new in self.patch(values).items()
         )
+
+
+def overlap(one: Place, other: Place) -> bool:
+    return one.start == other.start or (one.start < other.end and other.start < one.end)
 
 
 def same(one: object, other: object) -> bool:

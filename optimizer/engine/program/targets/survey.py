@@ -1,137 +1,121 @@
-"""Looks through a project that marks nothing yet for texts that seem to be prompts."""
+"""Every text in a project that a `File` marker could name. Nothing is run."""
 
-import ast
+import json
 import os
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from optimizer.core.errors import UsageError
 from optimizer.core.ignored import Ignored
-from optimizer.engine.program.targets import jinja, passages
+from optimizer.core.values import Target
+from optimizer.engine.program.targets import passages
 from optimizer.engine.program.targets.files import in_python
-from optimizer.engine.program.targets.files.document import Document
-from optimizer.engine.program.targets.files.keys import BadKey, KeyedString
+from optimizer.engine.program.targets.files.document import Document, WholeFile, with_plain_ends
+from optimizer.engine.program.targets.files.in_yaml import YamlString
+from optimizer.engine.program.targets.files.keys import BadKey
 from optimizer.engine.program.targets.files.markers import FORMATS
-from optimizer.engine.program.targets.files.readers import AGENT_FILES
-from optimizer.engine.program.targets.python.markers import literal_value
+from optimizer.engine.program.targets.python.markers import as_used
 from optimizer.engine.program.targets.python.modules import Module, UnknownSyntax
-from optimizer.engine.program.targets.python.uses import role_of
+from optimizer.engine.program.targets.python.sites import Place, has_words
+from optimizer.engine.program.targets.python.uses import Use, role_of
+from optimizer.sandbox.policy import is_private
 
 MOST_FILES = 20_000
 LARGEST_FILE = 200_000
-FEWEST_WORDS = 3
-_SKIPPED = ("node_modules", "site-packages", "__pycache__", "build", "dist", "docs", "tests", "test", "evals")
-_TEXT_SUFFIXES = (".md", ".txt", ".prompt", ".prompty", *jinja.SUFFIXES)
-_NAME = re.compile(r"prompt|instruction|persona(?![a-z])|backstory|system(?:$|[._-]?(?:m|t))", re.IGNORECASE)
-_OPENING = re.compile(r"^\W*(?:You are|You're|Your (?:task|job|role) is|Act as) ", re.MULTILINE)
-_WORTH_PARSING = re.compile(f"{_NAME.pattern}|system|you|act as", re.IGNORECASE)
-_SETTINGS = re.compile(r"(?:^|\.)(?:model|name|id|version|path|file|url|role|type)$", re.IGNORECASE)
+_SKIPPED = ("node_modules", "site-packages", "__pycache__", "build", "dist", "tests", "test")
 
 
 @dataclass(frozen=True)
-class Prompt:
-    file: str
-    """From the project's root."""
-    key: str | None
-    text: str
-    line: int | None = None
-    """Set where `File` cannot name the text, because no variable holds it."""
+class Text:
+    target: Target
+    """Its file leads from the project's root."""
+    place: Callable[[], Place]
+    """Finds its bytes, which takes a while. Raises BadKey if it cannot be rewritten alone."""
 
 
-def find_prompts(root: Path) -> tuple[list[Prompt], list[UnknownSyntax]]:
-    """By their names, their opening words, and what the source passes them to. Also what was not parsed."""
-    found: list[Prompt] = []
-    unparsed = []
-    for path in islice(_files(root), MOST_FILES):
-        try:
-            found += _in_file(path, path.relative_to(root).as_posix())
-        except UnknownSyntax as error:
-            unparsed.append(error)
-        except (OSError, UsageError, BadKey, RecursionError):
-            continue
-    return found, unparsed
+@dataclass
+class Survey:
+    root: Path
+    unparsed: list[UnknownSyntax] = field(default_factory=list)
+
+    def files(self) -> list[str]:
+        return list(islice(self._walk(), MOST_FILES))
+
+    def _walk(self) -> Iterator[str]:
+        ignored = Ignored(self.root)
+        for folder, inner, names in os.walk(self.root):
+            inner[:] = [
+                name
+                for name in sorted(inner)
+                if not (name in _SKIPPED or is_private(name) or ignored(Path(folder, name)))
+                and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
+            ]
+            for path in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "test_"))):
+                if _is_small_file(path) and not ignored(path):
+                    yield path.relative_to(self.root).as_posix()
+
+    def texts(self, files: Collection[str] | None = None) -> Iterator[Text]:
+        """Those of two words or more, in these files or in all."""
+        for file in self.files() if files is None else files:
+            try:
+                data = (self.root / file).read_bytes()
+                yield from _in_python(Module(file, data)) if file.endswith(".py") else _in_text(file, data)
+            except UnknownSyntax as error:
+                self.unparsed.append(error)
+            except (OSError, UsageError, BadKey, RecursionError):
+                continue
+
+    @property
+    def notices(self) -> list[str]:
+        count = len(self.unparsed)
+        return [f"Python files not searched: {count}. The first is {self.unparsed[0]}"] if count else []
 
 
-def _files(root: Path) -> Iterator[Path]:
-    ignored = Ignored(root)
-    for folder, inner, names in os.walk(root):
-        inner[:] = [
-            name
-            for name in sorted(inner)
-            if not (name.startswith(".") or name in _SKIPPED or ignored(Path(folder, name)))
-            and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
-        ]
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith((".", "test_")))
-        yield from (path for path in paths if path.is_file() and not path.is_symlink() and not ignored(path))
+def marker(path: str, key: str | None) -> str:
+    """The line to paste into a program, from whose folder `path` leads."""
+    return f"optimize(File({quoted(path)}{f', key={quoted(key)}' if key else ''}))"
 
 
-def _in_file(path: Path, file: str) -> list[Prompt]:
-    suffix = path.suffix.lower()
-    if suffix not in (".py", *FORMATS, *_TEXT_SUFFIXES) or path.stat().st_size > LARGEST_FILE:
-        return []
-    if suffix == ".py":
-        return list(_in_python(Module(file, path.read_bytes())))
-    document = Document.of(file, path.read_bytes())
-    if suffix in FORMATS:
-        return list(_in_data(document, FORMATS[suffix]))
-    body = document.text.removeprefix(passages.front_matter(document.text))
-    is_prose = PurePosixPath(file).stem.upper() in ("README", "CHANGELOG", "LICENSE", "CONTRIBUTING")
-    is_prompt = not is_prose and _seems_a_prompt("/".join(file.rsplit(".", 1)), body)
-    return [Prompt(file, None, body)] if is_prompt or path.name in AGENT_FILES else []
+def opening(text: str) -> str:
+    """A text's first words, as they can stand in a comment."""
+    words = " ".join("".join(char if char.isprintable() else " " for char in text[:2000]).split())
+    return words if len(words) <= 90 else f"{words[:86]} ..."
 
 
-def _in_data(document: Document, reader: type[KeyedString]) -> Iterator[Prompt]:
-    if not _WORTH_PARSING.search(document.file + document.text):
-        return
-    for entry in reader.entries(document):
-        key, text = entry.key, entry.value
-        if (
-            isinstance(text, str)
-            and _seems_a_prompt(f"{document.file}/{key}", text)
-            and not _SETTINGS.search(key)
-        ):
-            with suppress(BadKey):
-                yield Prompt(document.file, key, reader.find(document, key).entry.value)
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)
 
 
-def _in_python(module: Module) -> Iterator[Prompt]:
-    imported = (getattr(node, "module", None) or "" for node in module.nodes)
-    if "optimizer" in imported:  # It is a program, with markers of its own.
-        return
-    entries = list(in_python.entries(module, module.tree))
-    keys = {in_python.literal(entry.value): entry.key for entry in reversed(entries)}
-    for node in module.nodes:
-        if not isinstance(node, ast.Constant | ast.JoinedStr) or not in_python.literal(node):
-            continue
-        if isinstance(module.parent[node], ast.JoinedStr | ast.Expr | ast.FormattedValue):
-            continue
-        key, text = keys.get(node), literal_value(module, node)
-        name = _telling_name(module, key) if key else ""
-        is_instruction = role_of(module, node) in ("system prompt", "instructions")
-        if not _seems_a_prompt("prompt" if is_instruction else name, text) or _SETTINGS.search(name):
-            continue
-        try:
-            in_python.find(module, key or "")
-            yield Prompt(module.file, key, text)
-        except BadKey:
-            yield Prompt(module.file, None, text, node.lineno)
+def _is_small_file(path: Path) -> bool:
+    is_readable = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+    return is_readable and path.stat().st_size <= LARGEST_FILE
 
 
-def _telling_name(module: Module, key: str) -> str:
-    """A function or class that deals with prompts holds other strings too, so only the last names count."""
-    names = [name for name in key.split(".") if not name.isdigit()]
-    if len(names) == 1 or names[0].isupper():
-        return f"{PurePosixPath(module.file).stem}/{key}"
-    return names[-1]
+def _target(file: str, key: str | None, text: str) -> Target:
+    return Target(f"{file}:{key or ''}", "text", text, file, 1, in_file=True, key=key)
 
 
-def _seems_a_prompt(name: str, text: str) -> bool:
-    """A script without spaces has at least two bytes to a sign."""
-    words = [word for word in text.split() if word[0].isalpha()]
-    is_prose = len(words) >= FEWEST_WORDS or len(text.encode(errors="replace")) > 2 * len(text) > 8
-    is_named = any(_NAME.search(part) for part in name.split("/"))
-    return is_prose and (is_named or bool(_OPENING.search(text[:200])))
+def _in_python(module: Module) -> Iterator[Text]:
+    for string in in_python.strings(module):
+        if has_words(string.text):
+            named = _target(module.file, string.keys[0], "")
+            yield Text(
+                string.target(named, Use(role_of(module, string.node))), partial(getattr, string, "site")
+            )
+
+
+def _in_text(file: str, data: bytes) -> Iterator[Text]:
+    document = Document.of(file, data)
+    reader = FORMATS.get(Path(file).suffix.lower())
+    if reader is None:
+        whole = _target(file, None, with_plain_ends(document.text))
+        if has_words(whole.value):
+            yield Text(as_used(whole, Use()), partial(WholeFile, document))
+        reader = YamlString if passages.yaml_front_matter(document.text) else None
+    for entry in reader.entries(document) if reader else ():
+        if reader and isinstance(entry.value, str) and has_words(entry.value):
+            target = as_used(_target(file, entry.key, entry.value), Use())
+            yield Text(target, partial(reader.find, document, entry.key))

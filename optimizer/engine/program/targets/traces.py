@@ -1,36 +1,92 @@
-"""Tells from a rollout's steps whether a text reached a model."""
+"""Tells from a rollout's steps which texts reached a model.
+
+A text is looked for by its fixed lines, however it was filled in and indented. Texts may share lines, so
+each line of a request is evidence for the text that explains it best, and not for all that have it.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-from optimizer.core.values import Step, Target
+from optimizer.core.values import Step, Target, Values
 from optimizer.engine.program.targets import jinja, passages
+from optimizer.engine.program.targets.survey import Survey
 
-LINES_SENT = 0.5
-"""The share of a file's text that must be in a request. An application may leave parts out."""
+LEAST_SHARE = 0.5
+"""Of a file's text, which must be in a request. An application may leave parts out."""
 SHORTEST_EVIDENCE = 12
-"""Characters below which a passage of a template may be in a request by chance."""
+"""Characters below which a line may be in a request by chance."""
+_UNSEEN_FIELD = r"\$?\{[\w.]*\}|%(?:\(\w+\))?[sd]\b|\$[^\W\d]\w*|<[A-Z_]+>"
+"""What an application may fill, though its source was not seen to."""
 
 
-def used(target: Target, value: Any, steps: Sequence[Step]) -> bool:
-    """Whether one request to a model held this text, however it was filled in and indented.
+@dataclass(frozen=True)
+class Line:
+    written: str
+    bare: str
+    optional: bool
+    """Whether it lies in a branch or loop of a template, or in a docstring's list of parameters."""
 
-    True for a target that is not text, and for a text with nothing in it to look for.
-    """
-    if target.kind != "text":
+
+@dataclass(frozen=True)
+class Match:
+    target: Target
+    lines: tuple[Line, ...]
+    """Those of its lines that are in the requests."""
+    whole: bool
+    share: float
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        return self.whole, sum(len(line.bare) for line in self.lines), self.share
+
+    @property
+    def evidence(self) -> list[Line]:
+        return [line for line in self.lines if len(line.bare) >= SHORTEST_EVIDENCE] or list(self.lines)
+
+    def count(self, passage: str) -> int:
+        return "".join(line.bare for line in self.lines).count(passage)
+
+
+class Tracer:
+    def __init__(self, targets: Sequence[Target], root: Path | None = None) -> None:
+        """The project at `root` is searched if a target is seen only in part: that may be another's text."""
+        self.targets = [target for target in targets if target.kind == "text"]
+        self._root = root
+
+    def sent(self, values: Values, steps: Sequence[Step]) -> set[str]:
+        """The names of the texts that were sent with these values, or that hold nothing to look for."""
+        requests = requested(steps)
+        texts = [replace(target, value=values[target.name]) for target in self.targets]
+        # If a rewritten text still arrives as it was, then what arrives is a copy from somewhere else.
+        originals = [target for target in self.targets if target not in texts]
+        found = credited(matches([*texts, *originals], requests), requests)
+        if not all(match.whole for match in found):
+            others = [match for match in matches(self._lookalikes, requests) if match.whole]
+            found = [match for match in found if match.whole or _has_own_line(match, others)]
+        seen = [match.target for match in found]
+        return {text.name for text in texts if text in seen or not _lines(text)}
+
+    def sees_any(self, steps: Sequence[Step]) -> bool:
+        """False also for a program that reshapes all of its prompts, which hides which were sent."""
+        return bool(matches(self.targets, requested(steps)))
+
+    @cached_property
+    def _lookalikes(self) -> list[Target]:
+        own = {line.bare for target in self.targets for line in _lines(target)}
+        telling = [line for line in own if len(line) >= SHORTEST_EVIDENCE]
+        others = (text.target for text in Survey(self._root).texts()) if self._root else ()
+        return [other for other in others if any(map(_bare(other.value).__contains__, telling))]
+
+
+def used(target: Target, value: str, steps: Sequence[Step]) -> bool:
+    """Whether the requests hold this text, whichever other text may account for that."""
+    if target.kind != "text" or not _lines(text := replace(target, value=value)):
         return True
-    body = value.removeprefix(passages.front_matter(value))
-    parts = _split(body, [*target.placeholders, *(role[0] for role in passages.roles(value))])
-    wanted = [part for part in map(_bare, parts) if part]
-    if not wanted:
-        return True
-    requests = [_bare("".join(_strings(step.input))) for step in steps if step.kind == "model"]
-    if any(_in_order(wanted, request) for request in requests):
-        return True
-    if target.jinja and any(map(jinja.is_block, target.placeholders)):
-        return _some_branch_sent(target, body, requests)
-    return target.in_file and _mostly_sent(parts, requests)
+    return bool(matches([text], requested(steps)))
 
 
 def unsent(target: Target) -> str:
@@ -40,34 +96,72 @@ def unsent(target: Target) -> str:
     if target.in_file:
         mend = (
             "Check that File(...) names the text which the application reads, and that some task leads to "
-            "it, or remove its marker."
+            "it, or remove its marker. `optimize targets PROGRAM --find` lists the texts that are sent."
         )
     return f'{place}: no rollout of the baseline sent "{target.name}" to a model. {mend}'
 
 
-def _split(text: str, marks: Iterable[str]) -> list[str]:
-    longest_first = sorted(marks, key=len, reverse=True)
-    return re.split("|".join(map(re.escape, longest_first)), text) if longest_first else [text]
+def requested(steps: Sequence[Step]) -> str:
+    """All that a rollout said to its models, bare. A conversation's history counts once."""
+    said = (text for step in steps if step.kind == "model" for text in _strings(step.input))
+    return "".join(map(_bare, dict.fromkeys(said)))
 
 
-def _some_branch_sent(target: Target, text: str, requests: Sequence[str]) -> bool:
-    """Which branches a template takes depends on the task, so any one of them is evidence."""
-    branches = [
-        [part for part in map(_bare, _split(branch, target.placeholders)) if part]
-        for branch in _split(text, filter(jinja.is_block, target.placeholders))
-    ]
-    branches = [branch for branch in branches if branch]
-    telling = [branch for branch in branches if len("".join(branch)) >= SHORTEST_EVIDENCE]
-    # Where every branch of an if/else that is long enough was skipped, a short one is all there is to see.
-    has_else = any(re.search(r"\belse\b", tag) for tag in target.placeholders)
-    looked_for = branches if has_else or not telling else telling
-    return any(_in_order(branch, request) for branch in looked_for for request in requests)
+def matches(targets: Iterable[Target], requests: str) -> list[Match]:
+    found = []
+    for target in targets:
+        lines = _lines(target)
+        present = tuple(line for line in lines if line.bare in requests)
+        if not present:
+            continue
+        needed = [line.bare for line in lines if not line.optional]
+        held = [line.bare for line in present if not line.optional]
+        share = len("".join(held)) / len("".join(needed)) if needed else 1.0
+        whole = _in_order(needed, requests)
+        if whole or (target.in_file and share >= LEAST_SHARE):
+            found.append(Match(target, present, whole, share))
+    return found
 
 
-def _mostly_sent(parts: Sequence[str], requests: Sequence[str]) -> bool:
-    lines = [_bare(line) for part in parts for line in part.splitlines()]
-    sent = [line for line in lines if any(line in request for request in requests)]
-    return len("".join(sent)) >= LINES_SENT * len("".join(lines))
+def credited(found: Sequence[Match], requests: str) -> list[Match]:
+    """Without those that better matches account for. Two copies of one text both stay."""
+    kept: list[Match] = []
+    for match in sorted(found, key=lambda match: match.rank, reverse=True):
+        better = [other for other in kept if other.rank > match.rank]
+        if _occurs_apart(match, better, requests) if match.whole else _has_own_line(match, better):
+            kept.append(match)
+    return kept
+
+
+def _occurs_apart(match: Match, others: Sequence[Match], requests: str) -> bool:
+    """Whether a line of it is in the requests more often than the others bring it."""
+    times = [min(requests.count(line.bare) for line in other.evidence) for other in others]
+    for line in match.evidence:
+        brought = sum(often * other.count(line.bare) for often, other in zip(times, others, strict=True))
+        if requests.count(line.bare) > brought:
+            return True
+    return False
+
+
+def _has_own_line(match: Match, others: Sequence[Match]) -> bool:
+    return any(not any(other.count(line.bare) for other in others) for line in match.evidence)
+
+
+@lru_cache(maxsize=256)
+def _lines(target: Target) -> list[Line]:
+    """The text between a target's placeholders, line by line."""
+    text = target.value.removeprefix(passages.front_matter(target.value))
+    parameters = passages.parameters(text) if target.keep else ""
+    marks = sorted([*target.placeholders, *(role[0] for role in passages.roles(target.value))], key=len)
+    between = "|".join([*map(re.escape, reversed(marks)), _UNSEEN_FIELD, "\n"])
+    stretches, depth = [], 0
+    for number, part in enumerate(re.split(f"({between})", text.removesuffix(parameters))):
+        if number % 2 == 0:
+            stretches.append((part, depth > 0))
+        elif target.jinja:
+            depth += jinja.nesting(part)
+    stretches += [(line.rpartition(":")[2], True) for line in parameters.splitlines()]
+    return [Line(part.strip(), bare, optional) for part, optional in stretches if (bare := _bare(part))]
 
 
 def _bare(text: str) -> str:
@@ -79,8 +173,8 @@ def _strings(data: Any) -> Iterator[str]:
     if isinstance(data, str):
         yield data
     elif isinstance(data, dict | list | tuple):
-        for each in data.values() if isinstance(data, dict) else data:
-            yield from _strings(each)
+        for inner in data.values() if isinstance(data, dict) else data:
+            yield from _strings(inner)
 
 
 def _in_order(parts: list[str], text: str) -> bool:

@@ -20,6 +20,7 @@ from ruamel.yaml.tokens import ScalarToken
 from optimizer.engine.program.targets import passages
 from optimizer.engine.program.targets.files.document import Document, with_plain_ends
 from optimizer.engine.program.targets.files.keys import BadKey, Entry, KeyedString, NotText, escaped, leaves
+from optimizer.engine.program.targets.wrapping import rewrapped
 
 SUFFIXES = (".yaml", ".yml")
 _STRING = "tag:yaml.org,2002:str"
@@ -69,9 +70,20 @@ class YamlString(KeyedString):
                 yield cls(document, entry, first, last, style, margins[-1])
 
     def spellings(self, value: str) -> Iterator[str]:
-        if self.style != '"' and not _NEEDS_ESCAPE.search(value):
-            yield from self._unescaped(value)
-        yield escaped(value) + self._comment_of_block()
+        can_be_bare = self.style != '"' and not _NEEDS_ESCAPE.search(value)
+        unescaped = self._unescaped(value) if can_be_bare else ()
+        for spelling in (*unescaped, escaped(value) + self._comment_of_block()):
+            yield from self._wrapped_as_before(spelling)
+            yield spelling
+
+    def _wrapped_as_before(self, spelling: str) -> Iterator[str]:
+        """In a plain or quoted scalar, a line end reads as a space."""
+        first, *others = with_plain_ends(self.raw).split("\n")
+        if others and self.style not in ("|", ">") and "\n" not in spelling:
+            old = [line.strip() + " " for line in (first, *others)]
+            lines = (old[line] if isinstance(line, int) else line for line in rewrapped(old, spelling + " "))
+            indent = others[-1].removesuffix(others[-1].lstrip())
+            yield f"\n{indent}".join(line.rstrip() for line in lines)
 
     def _unescaped(self, value: str) -> Iterator[str]:
         if self.style == "" and "\n" not in value and _reads_as_text(value):

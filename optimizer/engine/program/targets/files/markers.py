@@ -21,14 +21,12 @@ from optimizer.engine.program.targets.python.imports import Project
 from optimizer.engine.program.targets.python.markers import (
     Marked,
     as_used,
-    literal_value,
     name_of,
     read_options,
     with_kept,
     written,
 )
 from optimizer.engine.program.targets.python.modules import Module
-from optimizer.engine.program.targets.python.sites import Site
 from optimizer.engine.program.targets.python.uses import Uses, receivers
 
 FORMATS: dict[str, type[KeyedString]] = {
@@ -75,13 +73,11 @@ def read_file_marker(uses: Uses, module: Module, marker: ast.Call, file: File) -
 def _in_python(uses: Uses, target: Target) -> Marked:
     if target.key is None:
         raise BadKey(
-            'is code, which is never rewritten. Name the variable that holds the text: key="PROMPT".'
+            'is code, which is never rewritten. Name the text by its variable or function: key="PROMPT".'
         )
     module = uses.project.include(target.file)
-    node = in_python.find(module, target.key)
-    site = Site.of(module, node)
-    target = replace(target, value=literal_value(module, node), line=node.lineno)
-    return Marked(as_used(target, uses.of(module, node), site.fields), site)
+    string = in_python.find(module, target.key)
+    return Marked(string.target(target, uses.of(module, string.node)), string.site)
 
 
 def _in_text(uses: Uses, target: Target) -> Marked:

@@ -25,7 +25,11 @@ class Field:
 class Scanned:
     pieces: list[str | Field] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
+    parts: list[tuple[int, int]] = field(default_factory=list)
+    """Where each of the strings that Python joins into one begins and ends."""
+    prefix: str = ""
     quote: str = ""
+    """The first string's, like `prefix`."""
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -35,6 +39,11 @@ class Scanned:
     def template(self) -> str:
         """The text as an f-string spells it, without its escapes: fields as typed, other braces doubled."""
         return "".join(each.text if isinstance(each, Field) else doubled(each) for each in self.pieces)
+
+    @property
+    def plain(self) -> str:
+        """The text of a literal that is no f-string."""
+        return "".join(map(str, self.pieces))
 
 
 def doubled(text: str) -> str:
@@ -49,8 +58,10 @@ def scan(source: str) -> Scanned:
             found.comments.append(source[at:].partition("\n")[0])
             at += len(found.comments[-1])
         elif opening := _OPENING.match(source, at):
-            found.quote = found.quote or opening[2]
+            if not found.parts:
+                found.prefix, found.quote = opening.groups()
             at = _string(source, opening, found.pieces)
+            found.parts.append((opening.start(), at))
         else:
             at += 1
     return found

@@ -70,7 +70,7 @@ def with_kept(module: Module, call: ast.Call, target: Target, keep: Any) -> Targ
             raise module.error(call, f"keep= does not apply to a {target.kind} target. Remove it.")
         return target
     try:
-        return replace(target, keep=passages.kept(target.value, named))
+        return replace(target, keep=passages.kept(target.value, [*target.keep, *named]))
     except passages.Missing as missing:
         raise module.error(
             call,

@@ -58,7 +58,10 @@ def check_text(
 
 
 def _restored(target: Target, current: str, text: str) -> str:
-    """The text with the front matter and the kept sections as they were, where their place is plain."""
+    """The text with its front matter, parameters and kept sections put back, where their place is plain."""
+    if (parameters := passages.parameters(current)) in target.keep:
+        text = text.replace(parameters, "")
+        text = f"{text.removesuffix(passages.parameters(text)).rstrip()}\n\n{parameters}"
     if front := passages.front_matter(current):
         gap = current[len(front) :].removesuffix(current[len(front) :].lstrip()) or "\n"
         text = front + gap + text.removeprefix(passages.front_matter(text)).lstrip()
