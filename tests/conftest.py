@@ -1,9 +1,13 @@
+import gc
 import os
 
 import pytest
 from hypothesis import settings
 
 PREFIXES = ("OPTIMIZE_", "OPENAI_", "MLFLOW_", "AZURE_OPENAI_", "ANTHROPIC_", "GOOGLE_GEMINI_")
+
+# The libraries make many objects, and at its usual pace the collector goes through them again and again.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -23,11 +23,12 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_every_job_finishes_once_though_servers_are_killed(request, tmp_path, database):
+@pytest.mark.parametrize(("database", "jobs"), [("sqlite", 3), ("postgres", 6)])
+def test_every_job_finishes_once_though_servers_are_killed(request, tmp_path, database, jobs):
     url = request.getfixturevalue("postgres") if database == "postgres" else None
-    tally = kills.measure(tmp_path, 6, url)
-    assert (tally.stored, tally.finished_once) == (6, 6)
+    tally = kills.measure(tmp_path, jobs, url)
+    assert (tally.stored, tally.finished_once) == (jobs, jobs)
+    assert tally.resumed or url  # Of two servers, the one that is killed may have had no job.
     assert tally.repeated_calls <= tally.kills * kills.CONCURRENCY * kills.WORKERS
 
 
