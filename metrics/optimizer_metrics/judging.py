@@ -2,7 +2,8 @@
 
 import re
 
-from optimizer import OptimizerError, Rollout, Score, Task, UsageError
+from optimizer import Rollout, Score, Task, UsageError
+from optimizer.core.errors import Ungraded
 from optimizer.core.faults import OVERFLOW, BadRequest
 from optimizer.harness import endpoint
 from optimizer.harness.protocols.replies import spoken
@@ -42,7 +43,7 @@ def _grade(goal: str, evidence: dict[str, str]) -> Score:
         if is_whole and (grade := grades.read(reply, scale)):
             value, reason = grade
             return Score(value, reason or "The judge gave no reason.")
-    raise OptimizerError(
+    raise Ungraded(
         f"The judge gave no readable score in {ATTEMPTS} tries. It last said {clipped(reply, 200)!r}. "
         "Choose a stronger --reflection-model, or simplify the rubric."
     )
@@ -95,4 +96,4 @@ def judge(task: Task, rollout: Rollout, rubric: str = "", *, limit: int = LIMIT)
         except BadRequest as error:
             limit = min(limit, max(map(len, evidence.values()))) // 2
             if error.code != OVERFLOW or limit < _LEAST_LIMIT:
-                raise
+                raise Ungraded(f"The judge's model refused the request: {error}") from error

@@ -31,6 +31,10 @@ class BudgetSpent(OptimizerError):
         self.cap = cap
 
 
+class Ungraded(OptimizerError):
+    """Our judge gave no score."""
+
+
 class Stopped(OptimizerError):
     """Someone asked the run to stop."""
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 Status = Literal["queued", "running", "paused", "stopped", "finished", "failed", "cancelled"]
 Split = Literal["train", "val", "test"]
-Fault = Literal["program", "metric", "interrupt", "denied"]
+Fault = Literal["program", "metric", "ungraded", "interrupt", "denied"]
+"""With "ungraded" our judge gave no score, which says nothing of the output. A "metric" fails on bad ones."""
 Mishap = Literal["crashed", "timed_out", "refused", "cut_off"]
 Files = str | Path | Mapping[str, str]
 Values = dict[str, Any]
@@ -37,6 +38,10 @@ class Score:
 
     value: float
     feedback: str = ""
+    parts: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """Named scores from 0 to 1, which are reported one by one."""
+    gates: Sequence[str] = field(default=(), hash=False, kw_only=True)
+    """The parts that must be 1, and that no winner may fail more often."""
 
 
 @dataclass(frozen=True)
@@ -168,3 +173,5 @@ class Outcome:
     """The mishap or the fault in one line, which rollouts that failed alike have in common."""
     notices: tuple[str, ...] = ()
     """What the metric wants the user to know."""
+    parts: Mapping[str, float] = field(default_factory=dict)
+    gates: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from optimizer.core.values import Step
 from optimizer.sandbox.forking import wire
 
 T = TypeVar("T")
-Fault = Literal["program", "metric", "interrupt", "denied"]
+Fault = Literal["program", "metric", "ungraded", "interrupt", "denied"]
 StandIn = Literal["judge", "exact"]
 """The metric of `optimizer_metrics` that scores a program which has none."""
 
@@ -118,10 +118,14 @@ class Returned:
 class Scored:
     score: float
     feedback: str
+    parts: dict[str, float] = field(default_factory=dict)
+    gates: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not 0 <= self.score <= 1:
+        if not all(0 <= score <= 1 for score in (self.score, *self.parts.values())):
             raise ValueError("a score lies between 0 and 1")
+        if not self.parts.keys() >= set(self.gates):
+            raise ValueError("a gate is a part")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ Answers reach this process only after `main` has returned and all that it starte
 """
 
 import glob
-import math
 import os
 import random
 import signal
@@ -18,7 +17,7 @@ from traceback import walk_stack
 from types import FrameType, ModuleType
 from typing import Any
 
-from optimizer.core.errors import Notice, Outage
+from optimizer.core.errors import Notice, Outage, Ungraded
 from optimizer.core.values import Rollout, Score, Step, Task, Usage
 from optimizer.harness.calls import recording
 from optimizer.sandbox.forking import wire
@@ -135,7 +134,7 @@ def _score(program: Program, module: ModuleType, order: Run, task: Task, rollout
         except BaseException as error:
             if grading.unhandled:
                 return Failed("interrupt", grading.complaint)
-            return _failure(program, "metric", error)
+            return _failure(program, "ungraded" if isinstance(error, Ungraded) else "metric", error)
 
 
 @contextmanager
@@ -201,9 +200,22 @@ def _storable(output: Any, place: str) -> Any:
 def _scored(result: Any, place: str) -> Scored:
     score = result if isinstance(result, Score) else Score(result)
     with suppress(TypeError, ValueError, OverflowError):
-        if not math.isnan(score.value):
-            return Scored(float(score.value), jsonable(str(score.feedback or "")))
+        if 0 <= score.value <= 1:
+            whole = Scored(float(score.value), jsonable(str(score.feedback or "")))
+            return _with_parts(whole, score, place)
     raise Unfit(
         f"{place}: metric returned {repr(score.value)[:80]}. "
         "Return a number from 0 to 1, a bool, or Score(value, feedback)."
     )
+
+
+def _with_parts(whole: Scored, score: Score, place: str) -> Scored:
+    try:
+        parts = {jsonable(str(name)): float(value) for name, value in score.parts.items()}
+        gates = [score.gates] if isinstance(score.gates, str) else score.gates
+        return replace(whole, parts=parts, gates=[jsonable(str(name)) for name in gates])
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        raise Unfit(
+            f"{place}: metric returned the parts {repr(score.parts)[:200]}. Give each a number from 0 to 1 "
+            'or a bool, as in Score(1, parts={"safe": 1}, gates=["safe"]), where each gate is a part.'
+        ) from None

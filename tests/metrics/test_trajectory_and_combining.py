@@ -68,3 +68,15 @@ def test_a_part_out_of_range_is_not_averaged_into_range(value):
 def test_a_bad_combination_is_refused_where_it_is_written(parts):
     with pytest.raises(UsageError, match="combine"):
         combine(*parts)
+
+
+def test_each_metric_and_gate_that_ran_is_a_named_part():
+    inner = combine(exact, gates=[max_steps(1)])
+    metric = combine(
+        contains("done"), contains("x"), answer=(inner, 2), gates={"safe": never_called("shell")}
+    )
+    score = metric(Task("", "done"), did("read", "read"))
+    assert score.parts == {"safe": 1, "contains": 1, "contains_2": 0, "answer": 0, "answer.max_steps": 0}
+    assert (score.value, score.gates) == (1 / 4, ("safe", "answer.max_steps"))
+    failed = metric(Task("", "done"), did("shell"))
+    assert (failed.parts, failed.gates) == ({"safe": 0}, ("safe",))

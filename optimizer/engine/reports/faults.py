@@ -9,6 +9,8 @@ from optimizer.engine.journal.events import RolledOut
 REFERENCE = -1
 """The occurrence of a baseline's rollout whose output stands in for an expected answer."""
 LONGEST_CAUSE = 300
+IN_GRADING = ("metric", "ungraded")
+"""The faults of a rollout whose `main` returned."""
 
 
 def cause_of(outcome: Outcome) -> str | None:
@@ -24,12 +26,7 @@ def commonest(causes: Sequence[str]) -> str | None:
 
 
 def is_ungraded(record: RolledOut) -> bool:
-    """Whether a judge failed, which says nothing about the output. Other metrics fail on bad outputs."""
-    outcome = record.outcome
-    if outcome.fault != "metric":
-        return False
-    agent_calls = sum(step.usage.model_calls for step in outcome.steps if step.usage)
-    return record.usage.model_calls > agent_calls or "the judge" in outcome.feedback.lower()
+    return record.outcome.fault == "ungraded"
 
 
 def is_reference(record: RolledOut) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from optimizer.core.errors import BudgetSpent, Stopped
 from optimizer.engine.journal.events import Noted, RolledOut
-from optimizer.engine.reports.faults import REFERENCE
+from optimizer.engine.reports.faults import IN_GRADING, REFERENCE
 from optimizer.engine.scoring import baseline as baseline_checks
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator, Phase
 
@@ -45,4 +45,4 @@ def adopt_answers(evaluator: Evaluator, tasks: Sequence[str], phase: Phase) -> s
 
 def _has_answer(record: RolledOut) -> bool:
     """The metric may well have failed, having had nothing to compare it with."""
-    return record.outcome.fault in (None, "metric") and record.outcome.output is not None
+    return record.outcome.fault in (None, *IN_GRADING) and record.outcome.output is not None

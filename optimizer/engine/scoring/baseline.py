@@ -8,7 +8,7 @@ from optimizer.core.errors import UsageError
 from optimizer.core.values import Target
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.program.targets import unsent, used
-from optimizer.engine.reports.faults import cause_of
+from optimizer.engine.reports.faults import IN_GRADING, cause_of
 
 NEARLY_ALL = 0.9
 NO_EXPECTED = "The metric reads task.expected, which is None. Is --expected-column missing?"
@@ -28,7 +28,7 @@ def check(records: Sequence[RolledOut], lacks_expected: bool) -> None:
             "The metric reads task.expected, but no task has one. Name the column that holds the answers "
             "with --expected-column, or add one called expected. `optimize tasks PROGRAM` shows the tasks."
         )
-    if all(record.outcome.fault == "metric" for record in records):
+    if all(record.outcome.fault in IN_GRADING for record in records):
         raise UsageError(f"The metric failed on every rollout of the baseline. {records[0].outcome.feedback}")
     refuse_failures(records)
 
@@ -38,7 +38,7 @@ def refuse_failures(records: Sequence[RolledOut]) -> None:
     first = outcomes[0].feedback
     if all(outcome.fault == "denied" for outcome in outcomes):
         raise UsageError(f"The sandbox stopped every rollout of the baseline. {first}")
-    main_failed = all(outcome.fault not in (None, "metric") for outcome in outcomes)
+    main_failed = all(outcome.fault not in (None, *IN_GRADING) for outcome in outcomes)
     if main_failed and not any(record.usage.model_calls for record in records):
         raise UsageError(f"Every rollout of the baseline failed before it called a model. {first}")
     hopeless = [record.outcome for record in records if _is_beyond_prompts(record)]
@@ -73,6 +73,6 @@ def _is_beyond_prompts(record: RolledOut) -> bool:
         return False
     if outcome.mishap == "refused":
         return not _TOO_LONG.search(outcome.cause)
-    if outcome.fault in (None, "metric"):
+    if outcome.fault in (None, *IN_GRADING):
         return False
     return outcome.fault == "denied" or not record.usage.model_calls or bool(_BUG.search(outcome.feedback))

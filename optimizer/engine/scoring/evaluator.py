@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -70,6 +70,13 @@ class Candidate:
     values: Values
     scores: dict[Case, float] = field(default_factory=dict)
     """In the order that they were asked for, which a replay repeats."""
+    failed_gates: dict[str, set[Case]] = field(default_factory=dict)
+
+    def keep(self, case: Case, outcome: Outcome) -> None:
+        self.scores[case] = outcome.score
+        for gate in outcome.gates:
+            if outcome.parts[gate] < 1:
+                self.failed_gates.setdefault(gate, set()).add(case)
 
     @property
     def length(self) -> int:
@@ -124,9 +131,9 @@ class Evaluator:
             if case not in candidate.scores
         ]
         self.budget.take(len(wanted))
-        scores = self.together([partial(self._score, candidate, case, phase) for candidate, case in wanted])
-        for (candidate, case), score in zip(wanted, scores, strict=True):
-            candidate.scores[case] = score
+        outcomes = self.together([partial(self._score, candidate, case, phase) for candidate, case in wanted])
+        for (candidate, case), outcome in zip(wanted, outcomes, strict=True):
+            candidate.keep(case, outcome)
         self._watch.check()
         return [[candidate.scores[case] for case in cases] for candidate in candidates]
 
@@ -177,11 +184,11 @@ class Evaluator:
         length = max(length, 1)
         return [cases[start : start + length] for start in range(0, len(cases), length)]
 
-    def _score(self, candidate: Candidate, case: Case, phase: Phase) -> float:
+    def _score(self, candidate: Candidate, case: Case, phase: Phase) -> Outcome:
         record = self.record(candidate, case) or self._roll_out(candidate, case, phase)
         self.budget.observe(record.usage.cost, record.ended - record.started)
         self._watch.see(record)
-        return record.outcome.score
+        return replace(record.outcome, steps=(), output=None)  # A whole batch of these is held at once.
 
     def _roll_out(self, candidate: Candidate, case: Case, phase: Phase, attempt: int = 1) -> RolledOut:
         self.budget.admit()

@@ -18,7 +18,7 @@ from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator, Phase, World
 from optimizer.engine.search.problem import Problem
 
-SEARCH_REVISION = 3
+SEARCH_REVISION = 4
 """Raise it when the search would choose otherwise. Forgetting to is safe: the replay then diverges."""
 METRICS_REVISION = 3
 """Raise it when `optimizer_metrics` or the judge would score a rollout otherwise."""
@@ -111,7 +111,7 @@ class EpochEvaluator(Evaluator):
             if record.phase == "test" or case.occurrence < 0:
                 continue
             if position < epoch.rollouts:
-                self.candidates[record.candidate].scores[case] = record.outcome.score
+                self.candidates[record.candidate].keep(case, record.outcome)
                 budget.observe(record.usage.cost, record.ended - record.started)
             else:
                 self._unreplayed.add((record.candidate, case))

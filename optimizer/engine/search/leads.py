@@ -39,6 +39,17 @@ def beats(candidate: Candidate, other: Candidate, cases: Sequence[Case]) -> bool
     return candidate.length < other.length if tied else ahead > 0
 
 
+def gate_failed_more(candidate: Candidate, other: Candidate) -> str | None:
+    """A gate that it fails more often. Where the other fails it too, that must be by a standard error."""
+    cases = shared(candidate, other)
+    for gate, failed in candidate.failed_gates.items() if cases else ():
+        theirs = other.failed_gates.get(gate, set()).intersection(cases)
+        more = Lead.of([(case in failed) - (case in theirs) for case in cases])
+        if more.mean > (more.error if theirs else 0):
+            return gate
+    return None
+
+
 class Costs:
     """What each candidate's rollouts cost, in a run that seeks a saving."""
 

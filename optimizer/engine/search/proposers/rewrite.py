@@ -7,6 +7,8 @@ from optimizer.core.values import Target
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.program.targets import used
 from optimizer.engine.scoring.evaluator import Candidate, Case
+from optimizer.engine.search.leads import shared
+from optimizer.engine.search.proposers.reflection.evidence import crash
 from optimizer.engine.search.proposers.writer import Writer
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt, Turns
@@ -44,7 +46,9 @@ class Rewrite:
         if child := attempt.winner:
             self.race.offer(child)
             if child is not self.race.best:
-                self.writer.learn(child, attempt.parent, "did no better on other tasks")
+                gate = self.race.barred.get(child)
+                setback = f'failed the gate "{gate}" more often' if gate else "did no better on other tasks"
+                self.writer.learn(child, attempt.parent, setback)
                 attempt = replace(attempt, won=False)
         self._stuck = not attempt.gained
         return attempt
@@ -63,7 +67,8 @@ class Rewrite:
             minibatch = self.training.minibatch(parent, failures)
             attempt = Attempt(parent, *self.training.screen(children, parent, minibatch))
         for child in children:
-            self.writer.learn(child, parent, None if child is attempt.winner else "did no better")
+            setback = None if child is attempt.winner else self._crash(child, parent) or "did no better"
+            self.writer.learn(child, parent, setback)
         self._turns.record(names, attempt)
         return attempt
 
@@ -119,6 +124,10 @@ class Rewrite:
         if not bold or self._turns.must_go_alone(first[0].name):
             return [first]
         return [first, *(use for use in others if not self._turns.must_go_alone(use[0].name))][:MOST_AT_ONCE]
+
+    def _crash(self, child: Candidate, parent: Candidate) -> str | None:
+        cases = [case for case in shared(child, parent) if child.scores[case] == 0]
+        return crash(self.evaluator.records(child, cases), self.evaluator.records(parent, cases))
 
     def _contrasts(self, failures: Sequence[Case]) -> list[RolledOut]:
         if self.teacher is None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import count
 from statistics import fmean
 
-from optimizer.engine.journal.events import Validated
+from optimizer.engine.journal.events import Noted, Validated
 from optimizer.engine.scoring.evaluator import Candidate, Case
-from optimizer.engine.search.leads import EQUAL, Costs, Lead, beats, lead, shared
+from optimizer.engine.search.leads import EQUAL, Costs, Lead, beats, gate_failed_more, lead, shared
 from optimizer.engine.search.training import Training
 from optimizer.engine.verdict.splits import FIRST_HEAT
 
@@ -23,6 +23,7 @@ GROWTH = 1.4
 LONGEST_REPEAT = 32
 STEPS_TO_VALIDATION = 3
 """Wins on training tasks that are validated together."""
+BARRED = 'A candidate that would have won is passed over, because it fails the gate "{}" more often.'
 
 
 class Race:
@@ -43,6 +44,8 @@ class Race:
         """A candidate that is ahead in an unfinished race: the better bet if the budget ends there."""
         self.kept: dict[Candidate, bool] = {best: True}
         """For each candidate that has contended, whether it is worth breeding from."""
+        self.barred: dict[Candidate, str] = {}
+        """For each that would have won, the gate that it failed more often."""
         self._validated = best
         self._steps = 0
         self._repeated: set[Candidate] = set()
@@ -74,7 +77,7 @@ class Race:
         """Take a child that has beaten the best on training tasks."""
         if not self.lazy:
             self.enter(child)
-        elif not self._too_dear(child):
+        elif not self._too_dear(child) and self.keeps_gates(child, self.best):
             self._steps += 1
             self.judge(child, best=True)
             if self._steps >= STEPS_TO_VALIDATION:
@@ -87,7 +90,7 @@ class Race:
             return
         self._steps = 0
         ahead, kept = self._run(contender, holder)
-        won = ahead > -EQUAL
+        won = ahead > -EQUAL and self.keeps_gates(contender, holder)
         self._validated = contender if won else holder
         self.judge(contender, best=won, kept=kept)
         self.judge(holder, best=not won)
@@ -101,7 +104,21 @@ class Race:
         tied = abs(ahead) <= EQUAL
         # In a tie the training rollouts that both have seen decide; if those are equal too, the shorter wins.
         won = beats(candidate, self.best, shared(candidate, self.best)) if tied else ahead > 0
-        self.judge(candidate, best=won and not self._too_dear(candidate), kept=kept)
+        won = won and not self._too_dear(candidate) and self.keeps_gates(candidate, self.best)
+        self.judge(candidate, best=won, kept=kept)
+
+    def keeps_gates(self, candidate: Candidate, rival: Candidate) -> bool:
+        """Whether it fails no gate more often than the rival does, or than the search's starting point."""
+        gate = gate_failed_more(candidate, rival) or gate_failed_more(candidate, self.origin)
+        if gate:
+            self.barred[candidate] = gate
+            self.evaluator.journal.append(Noted(BARRED.format(gate)))
+        return gate is None
+
+    def challenger(self) -> Candidate:
+        """The one to test. A best may have failed a gate on the tasks that it has met since it won."""
+        hopefuls = filter(None, (self.leader, self.best, self._validated))
+        return next((one for one in hopefuls if self.keeps_gates(one, self.baseline)), self.baseline)
 
     def judge(self, candidate: Candidate, *, best: bool, kept: bool = True) -> None:
         """Record what has become of a candidate."""
@@ -149,7 +166,7 @@ class Race:
         for cases in self.heats():
             ahead, error = self.heat_lead(candidate, rival, cases)
             leads = ahead > EQUAL and not self._too_dear(candidate)
-            self.leader = candidate if leads else rival
+            self.leader = candidate if leads and not gate_failed_more(candidate, rival) else rival
             if error and ahead < -BEHIND * error:
                 return ahead, False
             if ahead > AHEAD * error:

@@ -39,6 +39,7 @@ class SavingRace(Race):
             return
         self.evaluator.run([candidate, self.best], self.cases[:PROBE], "val")
         won = self._saves(candidate, sure=0) and self._is_no_worse(candidate) and self._saves(candidate, SURE)
+        won = won and self.keeps_gates(candidate, self.best)
         self.judge(candidate, best=won, kept=won)
 
     def gain(self, child: Candidate, parent: Candidate) -> float:

@@ -85,7 +85,8 @@ class _Adapter:
     def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
         candidate, best = self._find(event["candidate"]), self.race.best
         if candidate is not best:
-            self.race.judge(candidate, best=lead(candidate, best, self.val).mean > EQUAL)
+            is_ahead = lead(candidate, best, self.val).mean > EQUAL
+            self.race.judge(candidate, best=is_ahead and self.race.keeps_gates(candidate, best))
 
     def log(self, message: str) -> None:
         """The journal is the log."""

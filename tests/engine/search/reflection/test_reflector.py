@@ -19,7 +19,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.program.targets import passages
 from optimizer.engine.scoring.evaluator import Reply
 from optimizer.engine.search.proposers.labels import find_labels
-from optimizer.engine.search.proposers.reflection.evidence import change, crash
+from optimizer.engine.search.proposers.reflection.evidence import crash
 from optimizer.engine.search.proposers.reflection.prompts import OwnPrompt, ReflectionInput
 from optimizer.engine.search.proposers.reflection.reflector import Reflector
 from tests.simulation import PROMPT, new_journal
@@ -190,14 +190,10 @@ def test_the_exception_and_the_tool_calls_of_a_crashed_rollout_are_shown(reflect
     assert f"Error: {ERROR}" in proposal.prompt and "stock(tea)" in proposal.prompt
 
 
-def test_a_setback_names_what_changed_and_the_exception_that_is_new():
+def test_a_setback_names_the_exception_that_is_new():
     crashed = rollout(Outcome(0, ERROR, fault="program", cause="KeyError"))
     assert "KeyError: 'label'" in crash([rollout(), crashed], [rollout()])
     assert crash([crashed], [crashed]) is None
-    assert (
-        change(MANUAL, MANUAL.replace("## On policy", "Be firm.\n## On policy"), 99)
-        == 'A text with "Be firm."'
-    )
 
 
 @pytest.mark.parametrize("model", [LARGE, SMALL])

@@ -1,6 +1,5 @@
 """Rollouts as the reflector reads them: what was asked, what the agent did and what the metric said."""
 
-import difflib
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -59,17 +58,6 @@ def fitting(
 
 def numbered(shown: Iterable[str]) -> str:
     return "\n\n".join(f"Run {number}\n{text}" for number, text in enumerate(shown, 1))
-
-
-def change(old: str, new: str, limit: int) -> str:
-    """What a proposal changed, in one line. The two ends of a long text would not show it."""
-    if len(new) <= limit:
-        return f'"{one_line(new, limit)}"'
-    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=0))[2:]
-    added, removed = (" ".join(line[1:] for line in lines if line[0] == sign) for sign in "+-")
-    if added.strip():
-        return f'A text with "{one_line(added.removeprefix(removed) or added, limit)}"'
-    return f'A text without "{one_line(removed, limit)}"'
 
 
 def crash(records: Sequence[RolledOut], parents: Sequence[RolledOut]) -> str | None:
