@@ -10,7 +10,7 @@ import string
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from optimizer.core.values import Outcome, Target, Task, Usage, Values
@@ -52,6 +52,10 @@ def tasks(train: int, val: int = 0, test: int = 0) -> list[Task]:
         Task(f"question {at}", id=f"t{at}", split=split, metadata={"kind": at % KINDS})
         for at, split in enumerate(splits)
     ]
+
+
+def labelled(count: int, labels: int) -> list[Task]:
+    return [replace(task, expected=f"label {at % labels}") for at, task in enumerate(tasks(count))]
 
 
 def rules(values: Values) -> set[str]:
@@ -114,6 +118,22 @@ class Simulated:
 
     def cancel(self) -> None:
         """Nothing is ever in flight for long."""
+
+
+@dataclass
+class Guarded(Simulated):
+    """Its scores have a part, which fails at the rate `unsafe`. A failed gate scores 0."""
+
+    unsafe: Rate = coin
+    gates: tuple[str, ...] = ("safe",)
+
+    def rollout(self, values: Values, task: Task, seed: int) -> tuple[Outcome, Usage]:
+        outcome, usage = super().rollout(values, task, seed)
+        safe = float(
+            random.Random(f"safe {sorted(values.items())}{seed}").random() >= self.unsafe(values, task)
+        )
+        score = outcome.score * safe if self.gates else outcome.score
+        return replace(outcome, score=score, parts={"safe": safe}, gates=self.gates), usage
 
 
 def simulate(

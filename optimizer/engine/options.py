@@ -88,6 +88,8 @@ class Options:
     )
     against_model: str | None = option(None, "The model that B runs on.", "compare", is_model=True)
     margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", "run", least=0.001)
+    slice: str | None = option(None, "Report by this column's values, or by several columns', as a,b.")
+    protect: str | None = option(None, "Parts of the score that must not get worse, as a,b.", "run compare")
     repeats: int | None = option(None, "Rollouts of each task in the final test, or in eval.", least=1)
     workers: int | None = option(
         None, "Rollouts at a time. Default: 8, or 1 on a local model.", _RESUMED, least=1
@@ -110,6 +112,9 @@ class Options:
 
     def __post_init__(self) -> None:
         check_bounds(self)
+        for name in ("slice", "protect"):
+            if not isinstance(getattr(self, name), str | None):
+                raise UsageError(f'{flag(name)} takes one text, with commas between names, as in "a,b".')
         if self.optimizer not in OPTIMIZERS and not re.fullmatch(r"[\w.]+:[\w.]+", self.optimizer):
             raise UsageError(
                 f'No optimizer "{self.optimizer}". Choose from: {", ".join(OPTIMIZERS)}. '
@@ -130,6 +135,14 @@ class Options:
         """Whether the run looks for a cheaper candidate instead of a better one."""
         return bool(self.minimize or self.move_to)
 
+    @property
+    def slice_columns(self) -> list[str]:
+        return _names(self.slice)
+
+    @property
+    def protected(self) -> list[str]:
+        return _names(self.protect)
+
     def check_for(self, command: str) -> None:
         """An option that a command would ignore is a misunderstanding."""
         for declared in fields(self):
@@ -141,6 +154,10 @@ class Options:
 
 
 RESUMABLE = tuple(option.name for option in fields(Options) if "resume" in option.metadata["commands"])
+
+
+def _names(listed: str | None) -> list[str]:
+    return [name.strip() for name in (listed or "").split(",") if name.strip()]
 
 
 def check_run_id(run_id: str) -> None:

@@ -116,8 +116,10 @@ def compare_command(
     **options: Any,
 ) -> int:
     """Say whether B is better than A: two programs, or one on two models."""
+    from optimizer.engine.reports.wording import harms
+
     found = _start("comparison", a, server, Options(**options), json, b)
-    if fail_if_worse and found.verdict == "worse":
+    if fail_if_worse and (found.verdict == "worse" or harms(found)):
         return _fail_gate("B is worse, so --fail-if-worse fails.")
     return _exit_status(found)
 
@@ -184,7 +186,7 @@ def _watch(work: Callable[[Show], Any], as_json: bool, progress: "Progress | Non
 
 
 def _exit_status(found: "Summary") -> int:
-    return 0 if found.status == "finished" else 1
+    return 0 if found.status == "finished" and not found.unmeasured else 1
 
 
 def _fail_gate(message: str) -> int:

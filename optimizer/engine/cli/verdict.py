@@ -8,12 +8,21 @@ from rich.text import Text
 from optimizer.engine import tracking
 from optimizer.engine.cli import terminal
 from optimizer.engine.cli.terminal import brief, command, near, styled
-from optimizer.engine.journal.events import Comparison, Evidence, Gain, Planned, Result, RunUsage, Side
+from optimizer.engine.journal.events import (
+    Breakdown,
+    Comparison,
+    Evidence,
+    Gain,
+    Planned,
+    Result,
+    RunUsage,
+    Side,
+)
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
 from optimizer.engine.reports import wording
 from optimizer.engine.reports.numbers import counted, dollars, percent, signed
-from optimizer.engine.reports.summary import Evaluation, Summary
+from optimizer.engine.reports.summary import Evaluation, Mean, Summary
 from optimizer.engine.runs.pace import duration
 from optimizer.engine.verdict import rounds
 
@@ -21,6 +30,8 @@ Step = tuple[str, str]
 """A command's arguments, and what it is for."""
 
 MOST_LISTED = 20
+MOST_SLICES = 6
+LONGEST_NAME = 40
 WIDTH = 160
 _STYLES = {"good": "bold green", "doubtful": "bold yellow", "bad": "bold red", "plain": "bold"}
 _STOPS = {
@@ -70,6 +81,7 @@ def _optimization(result: Result) -> Iterator[Text]:
         yield styled(f"  In the search: baseline {percent(result.baseline.score)}, {found}")
     if result.saving:
         yield styled(f"  {wording.saved(result.saving)}")
+    yield from _breakdown(result)
     yield from terminal.changes(result.baseline.values, result.winner.values)
 
 
@@ -86,6 +98,23 @@ def _comparison(found: Comparison) -> Iterator[Text]:
         for verb, tasks in (("fixed", found.fixed), ("broke", found.broken)):
             names = f": {wording.named(tasks)}" if tasks else ""
             yield styled(f"  B {verb} {counted(len(tasks), 'task')}{names}")
+    yield from _breakdown(found)
+
+
+def _breakdown(found: Summary) -> Iterator[Text]:
+    """Every part, and the slices that did worst."""
+    rows: list[Breakdown | Mean] = [*found.parts, *found.slices[:MOST_SLICES]]
+    names = [brief(row.name, LONGEST_NAME) if len(row.name) > LONGEST_NAME else row.name for row in rows]
+    for name, row in zip(names, rows, strict=True):
+        start = f"    {name:<{max(map(len, names))}}  "
+        if isinstance(row, Mean):
+            yield styled(f"{start}{percent(row.score):>4} on {counted(row.tasks, 'task')}")
+            continue
+        scores = f"{percent(row.baseline):>4} to {percent(row.challenger):>4}"
+        line = f"{start}{scores} on {counted(row.tasks, 'task')}: {wording.spread(row.gain)}"
+        yield styled(f"{line}, harmed", "red") if row.harmed else styled(line)
+    if len(found.slices) > MOST_SLICES:
+        yield styled(f"    … and {len(found.slices) - MOST_SLICES} more slices; --json lists all.", "dim")
 
 
 def _evaluation(found: Evaluation, *, listing: bool) -> Iterator[Text]:
@@ -94,10 +123,12 @@ def _evaluation(found: Evaluation, *, listing: bool) -> Iterator[Text]:
         yield styled(f"{percent(task.score):>4}  {task.id}  {brief(task.feedback or task.output, WIDTH)}")
     if len(failed) > MOST_LISTED:
         yield styled(f"… and {len(failed) - MOST_LISTED} more below 100%; --json lists all.", "dim")
-    scored = sum(task.score is not None for task in found.tasks)
-    score = f"Score {percent(found.score, 1)} on {counted(scored, 'rollout')}"
+    score = f"Score {percent(found.score, 1)} on {counted(len(found.tasks), 'rollout')}"
     unfinished = "" if found.status == "finished" else f" so far: run {found.run_id} is {found.status}"
     yield styled(score + unfinished, "bold")
+    yield from _breakdown(found)
+    if found.unmeasured:
+        yield _headline(found)
 
 
 def _remarks(found: Summary, said: Collection[str]) -> Iterator[Text]:
@@ -154,7 +185,9 @@ def _after_search(result: Result) -> Iterator[Step]:
     if result.verdict in ("improved", "cheaper"):
         needs = f", which then needs {result.winner.model}" if result.winner.model else ""
         yield f"apply {result.run_id}", f"write the winner into the program{needs}"
-    elif result.status == "finished":
+    elif result.verdict == "mixed":
+        yield f"apply {result.run_id} --force", "take the winner, with its harms"
+    elif result.status == "finished" and not result.unmeasured:
         yield from _more_budget(result)
     if result.verdict == "unconfirmed":
         yield f"apply {result.run_id} --force", "take the best candidate anyway"

@@ -8,7 +8,8 @@ from optimizer.core.values import Outcome, Status, Target, Usage, Values
 
 RunKind = Literal["optimization", "agent", "evaluation", "comparison"]
 Evidence = Literal["held_out", "repeats"]
-Verdict = Literal["improved", "cheaper", "unconfirmed", "no_gain"]
+Verdict = Literal["improved", "cheaper", "mixed", "unconfirmed", "no_gain"]
+Origin = Literal["baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "custom"]
 
 KINDS: dict[str, type["Event"]] = {}
 
@@ -100,7 +101,7 @@ class Proposed(Event, tag="candidate"):
     id: int
     values: Values
     parents: tuple[int, ...] = ()
-    origin: Literal["baseline", "reflection", "merge", "tpe", "moved", "trimmed", "custom"] = "reflection"
+    origin: Origin = "reflection"
 
     @property
     def key(self) -> str:
@@ -227,6 +228,22 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class Breakdown:
+    """Both sides on one part of the score, or on one slice of the tasks."""
+
+    name: str
+    baseline: float
+    challenger: float
+    tasks: int
+    gain: Gain
+    """Its interval is widened for the number of slices, or of guarded parts."""
+    guarded: bool
+    """Whether a harm here counts: it does for a slice, a gate and a protected part."""
+    harmed: bool
+    """Whether it is guarded, and the whole interval lies below zero."""
+
+
+@dataclass(frozen=True)
 class Saving:
     """What the challenger saves, as a share of the baseline's `of`, with its 95% interval."""
 
@@ -276,6 +293,8 @@ class Findings:
     """For each task on which the metric failed, how many rollouts scored 0 for that."""
     notes: tuple[str, ...] = ()
     mlflow_run_id: str | None = None
+    unmeasured: str | None = None
+    """Why there is no verdict, where the rollouts cannot tell good from bad."""
 
 
 @dataclass(frozen=True)
@@ -283,7 +302,7 @@ class Result(Findings):
     """What `--json` prints for an optimization."""
 
     stop_reason: str | None
-    verdict: Verdict
+    verdict: Verdict | None
     evidence: Evidence | None
     baseline: Contender
     winner: Contender
@@ -304,6 +323,8 @@ class Result(Findings):
     agreement: bool = False
     """Whether scores are agreement with the baseline, for want of expected answers."""
     served: Served | None = None
+    parts: tuple[Breakdown, ...] = ()
+    slices: tuple[Breakdown, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -331,7 +352,7 @@ class Side:
 class Comparison(Findings):
     """What `compare --json` prints. A is candidate 0 and the baseline; B is candidate 1, the challenger."""
 
-    verdict: Literal["better", "worse", "unclear"]
+    verdict: Literal["better", "mixed", "worse", "unclear"] | None
     a: Side
     b: Side
     gain: Gain | None
@@ -342,6 +363,8 @@ class Comparison(Findings):
     kind: Literal["comparison"] = "comparison"
     evidence: Evidence = "held_out"
     served: Served | None = None
+    parts: tuple[Breakdown, ...] = ()
+    slices: tuple[Breakdown, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A run's result, read from its journal, whether or not the run has finished."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -31,11 +31,19 @@ from optimizer.engine.journal.events import (
 )
 from optimizer.engine.journal.home import started, status
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports.faults import cause_of, commonest, is_reference, is_ungraded
+from optimizer.engine.reports.faults import (
+    IN_GRADING,
+    cause_of,
+    commonest,
+    is_reference,
+    is_ungraded,
+    unmeasured,
+)
 
 SPLITS = "shape"
+SLICES = "slices"
 EVALUATED = "evaluated"
-"""The names under which a journal keeps the splits, and the end of an evaluation."""
+"""The names under which a journal keeps the splits, and an evaluation's slices and end."""
 
 _NO_WINNER = {
     "agent": "ran an agent, so it has no winner. See: optimize logs",
@@ -56,6 +64,15 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class Mean:
+    """An evaluation's score on one part of the score, or on one slice of the tasks."""
+
+    name: str
+    score: float
+    tasks: int
+
+
+@dataclass(frozen=True)
 class Evaluation(Findings):
     """What `eval --json` prints. With repeats, a task has an entry for each."""
 
@@ -65,6 +82,8 @@ class Evaluation(Findings):
     usage: RunUsage
     faults: int = 0
     kind: Literal["evaluation"] = "evaluation"
+    parts: tuple[Mean, ...] = ()
+    slices: tuple[Mean, ...] = ()
 
 
 Summary = Result | Evaluation | Comparison
@@ -90,23 +109,18 @@ def result(journal: Journal) -> Result:
 def evaluation(journal: Journal) -> Evaluation:
     splits = journal.get(Decided, SPLITS)
     order = {task: at for at, task in enumerate(splits.value["test"] if splits else ())}
-    scored, causes = {}, []
-    for record in journal.all(RolledOut):
-        outcome = record.outcome
-        score = None if is_ungraded(record) else outcome.score
-        entry = Scored(record.task, record.input, record.expected, outcome.output, score, outcome.feedback)
-        scored[order[record.task], record.occurrence] = entry
-        if cause := cause_of(outcome):
-            causes.append(cause)
-    scores = [entry.score for entry in scored.values() if entry.score is not None]
+    leaders = splits.value.get("leaders", {}) if splits else {}
+    records = sorted(journal.all(RolledOut, steps=False), key=lambda one: (order[one.task], one.occurrence))
+    outcomes = [record.outcome for record in records]
+    causes = list(filter(None, map(cause_of, outcomes)))
     used, errors = spending(journal)
     finished = is_concluded(journal)
     remarks = notes(journal) if finished else _notes_and_end(journal)
-    if ungraded := len(scored) - len(scores):
-        remarks += (f"The judge gave {ungraded} of {len(scored)} rollouts no score. They are left out.",)
+    if ungraded := sum(map(is_ungraded, records)):
+        remarks += (f"The judge gave {ungraded} of {len(records)} rollouts no score. They count as 0.",)
     return Evaluation(
-        score=_mean_of_groups(scored.values(), splits.value.get("leaders", {}) if splits else {}),
-        tasks=[scored[place] for place in sorted(scored)],
+        score=_mean("", [(r.task, r.outcome.score) for r in records], leaders).score if records else None,
+        tasks=list(map(_scored, records)),
         usage=used,
         run_id=started(journal).run_id,
         status="finished" if finished else status(journal),
@@ -114,15 +128,46 @@ def evaluation(journal: Journal) -> Evaluation:
         commonest_fault=commonest(causes),
         metric_errors=errors,
         notes=remarks,
+        parts=_parts(records, leaders),
+        slices=_slices(records, leaders, journal.get(Decided, SLICES)),
+        unmeasured=unmeasured([outcomes], len(order)) if finished else None,
     )
 
 
-def _mean_of_groups(entries: Iterable[Scored], leaders: Mapping[str, str]) -> float | None:
+def _scored(record: RolledOut) -> Scored:
+    outcome = record.outcome
+    score = None if is_ungraded(record) else outcome.score
+    return Scored(record.task, record.input, record.expected, outcome.output, score, outcome.feedback)
+
+
+def _parts(records: Iterable[RolledOut], leaders: Mapping[str, str]) -> tuple[Mean, ...]:
+    scores: dict[str, list[tuple[str, float]]] = {}
+    for record in records:
+        for name, score in record.outcome.parts.items():
+            scores.setdefault(name, []).append((record.task, score))
+    return tuple(_mean(name, own, leaders) for name, own in scores.items())
+
+
+def _slices(
+    records: Iterable[RolledOut], leaders: Mapping[str, str], slices: Decided | None
+) -> tuple[Mean, ...]:
+    """The lowest first."""
+    scores: dict[str, list[float]] = defaultdict(list)
+    for record in records:
+        scores[record.task].append(record.outcome.score)
+    means = (
+        _mean(name, [(task, score) for task in tasks for score in scores[task]], leaders)
+        for name, tasks in (slices.value.items() if slices else ())
+    )
+    return tuple(sorted(means, key=lambda mean: (mean.score, mean.name)))
+
+
+def _mean(name: str, scores: Iterable[tuple[str, float]], leaders: Mapping[str, str]) -> Mean:
+    """Of some tasks' scores. A group counts once."""
     by_group: dict[str, list[float]] = {}
-    for entry in entries:
-        if entry.score is not None:
-            by_group.setdefault(leaders.get(entry.id, entry.id), []).append(entry.score)
-    return fmean(map(fmean, by_group.values())) if by_group else None
+    for task, score in scores:
+        by_group.setdefault(leaders.get(task, task), []).append(score)
+    return Mean(name, fmean(map(fmean, by_group.values())), len(by_group))
 
 
 def comparison(journal: Journal) -> Comparison:
@@ -190,7 +235,7 @@ def spending(journal: Journal) -> tuple[RunUsage, dict[str, int]]:
         total += event.usage
         if isinstance(event, RolledOut):
             rollouts += 1
-            if event.outcome.fault == "metric" and not is_reference(event):
+            if event.outcome.fault in IN_GRADING and not is_reference(event):
                 errors[event.task] += 1
     return RunUsage(rollouts, **vars(total)), dict(sorted(errors.items()))
 

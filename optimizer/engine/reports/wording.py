@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from optimizer.engine.journal.events import Comparison, Evidence, Faults, Gain, Result, Saving
+from optimizer.engine.journal.events import Breakdown, Comparison, Evidence, Faults, Gain, Result, Saving
 from optimizer.engine.reports.numbers import counted, dollars, percent, points, signed
 from optimizer.engine.reports.summary import Evaluation, Summary
 
 MOST_NAMED = 10
+NOTABLE_FALL, NOTABLE_TASKS = 0.25, 2
+"""A slice that has fallen this far, and by this many tasks, is named even if chance could explain it."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,17 @@ _COMPARED = {
 def headline(summary: Summary) -> Headline:
     if summary.status != "finished":
         return _unfinished(summary)
+    if summary.unmeasured:
+        return Headline("No verdict", summary.unmeasured, "bad")
     if isinstance(summary, Evaluation):
         tasks = counted(len({task.id for task in summary.tasks}), "task")
         return Headline(
             f"Score {percent(summary.score, 1)}", f"The program as it stands, on {tasks}.", "plain"
         )
+    if summary.verdict == "mixed":
+        return _mixed(summary)
     if isinstance(summary, Comparison):
-        return _COMPARED[summary.verdict]
+        return _COMPARED[summary.verdict or "unclear"]
     return _optimized(summary)
 
 
@@ -46,6 +52,26 @@ def _unfinished(summary: Summary) -> Headline:
         meaning = f"This run {state}. Its scores so far come from the search alone."
         return Headline("Not tested yet", meaning, tone)
     return Headline("Not finished", f"This run {state}. Its scores so far leave some tasks out.", tone)
+
+
+def _mixed(summary: Result | Comparison) -> Headline:
+    if isinstance(summary, Comparison):
+        good = "B beat A overall"
+    elif summary.gain and summary.gain.low > 0:
+        good = "The winner beat the baseline overall"
+    else:
+        good = "The winner cost less, and was as good overall"
+    meaning = f"{good}, but it is worse on {harms(summary)}, by more than chance explains."
+    return Headline("Mixed", meaning, "doubtful")
+
+
+def harms(summary: Result | Comparison) -> str:
+    """The parts and slices on which the challenger is confirmed to be worse. Empty if there are none."""
+    return named([_fall(row) for row in (*summary.parts, *summary.slices) if row.harmed])
+
+
+def _fall(row: Breakdown) -> str:
+    return f"{row.name} ({percent(row.baseline)} to {percent(row.challenger)})"
 
 
 def _optimized(result: Result) -> Headline:
@@ -79,6 +105,10 @@ def evidence(gain: Gain, kind: Evidence | None = None) -> str:
     return said
 
 
+def spread(gain: Gain) -> str:
+    return f"{signed(gain.mean)} ({signed(gain.low)} to {signed(gain.high)})"
+
+
 def saved(saving: Saving) -> str:
     before, after = (amount(mean, saving.of) for mean in (saving.baseline, saving.challenger))
     interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"
@@ -104,7 +134,7 @@ def warnings(summary: Summary) -> list[str]:
     if errors := summary.metric_errors:
         found.append(
             f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {named(list(errors))}. "
-            "They scored 0, but a judge's failures are left out of an evaluation or a final test."
+            "They scored 0. Where a judge gave no score, that counts against any claim."
         )
     if isinstance(summary, Comparison) and summary.evidence == "repeats":
         found.append(
@@ -115,7 +145,22 @@ def warnings(summary: Summary) -> list[str]:
             f"Earlier runs' tests have had {served.tasks:,} of these tasks, "
             f"up to {counted(served.times, 'time')}. Each test on them is another chance of a lucky verdict."
         )
+    if not isinstance(summary, Evaluation):
+        found += _harms_beside(summary)
     return [*found, *summary.notes]
+
+
+def _harms_beside(summary: Result | Comparison) -> Iterator[str]:
+    """Those that the verdict does not tell of."""
+    if summary.verdict != "mixed" and harms(summary):
+        yield f"The candidate is worse on {harms(summary)}, by more than chance explains."
+    behind = [row for row in summary.parts if row.guarded and row.gain.mean < 0]
+    behind += [
+        row for row in summary.slices if row.gain.mean <= -max(NOTABLE_FALL, NOTABLE_TASKS / row.tasks)
+    ]
+    suspects = [_fall(row) for row in behind if not row.harmed]
+    if suspects and summary.verdict in ("improved", "cheaper", "better"):
+        yield f"It looks worse on {named(suspects)}, but on too few tasks to tell that from chance."
 
 
 def _faults(summary: Summary) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import ast
 import math
 from dataclasses import replace
+from typing import Literal
 
 from optimizer.engine.journal.events import Compared, Comparison, Noted
 from optimizer.engine.journal.store import Journal
@@ -13,15 +14,19 @@ from optimizer.engine.runs import sweep
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.evaluator import Evaluator
 from optimizer.engine.verdict import power, rounds
+from optimizer.engine.verdict.harms import Harms
 from optimizer.engine.verdict.pairs import Pairs
+from optimizer.engine.verdict.slices import find_slices
 from optimizer.engine.verdict.splits import REPEATED_PAIRS, Splits
 
 
 def run(setup: Setup, resumed: Journal | None) -> None:
     recorded = resumed and rounds.recorded_splits(resumed)
     splits, notices = (recorded, []) if recorded else _plan(setup)
+    options = setup.options
+    harms = Harms(splits, find_slices(setup.loaded.tasks, options.slice_columns), options.protected)
     with sweep.swept(setup, resumed, splits, notices) as evaluator:
-        evaluator.journal.append(Compared(_conclude(evaluator, splits)))
+        evaluator.journal.append(Compared(_conclude(evaluator, splits, harms)))
 
 
 def _plan(setup: Setup) -> tuple[Splits, list[str]]:
@@ -52,7 +57,7 @@ def _metric(source: Source) -> list[str]:
     return found
 
 
-def _conclude(evaluator: Evaluator, splits: Splits) -> Comparison:
+def _conclude(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparison:
     pairs = _pairs(evaluator, splits)
     held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
     for notice in [*held.notices, *_learnt_notice(splits, pairs)]:
@@ -63,14 +68,21 @@ def _conclude(evaluator: Evaluator, splits: Splits) -> Comparison:
         evidence=splits.evidence,
         faults=pairs.faults,
         commonest_fault=pairs.commonest_fault,
+        verdict=None,
+        unmeasured=held.unmeasured,
     )
     if not held.graded:
         return found
     gain = held.gain()
     score_a, score_b = held.scores
+    parts, slices = harms.parts(held.all), harms.slices(held.all)
+    if_ahead: Literal["mixed", "better"] = "mixed" if any(row.harmed for row in parts + slices) else "better"
+    if not found.unmeasured:
+        found = replace(found, verdict=if_ahead if gain.low > 0 else "worse" if gain.high < 0 else "unclear")
     return replace(
         found,
-        verdict="better" if gain.low > 0 else "worse" if gain.high < 0 else "unclear",
+        parts=parts,
+        slices=slices,
         a=replace(found.a, score=score_a),
         b=replace(found.b, score=score_b),
         gain=gain,

@@ -47,6 +47,7 @@ def dry_run(setup: Setup) -> Forecast:
         remarks = [agreement.NOTICE]
     else:
         baseline.check(records, setup.loaded.lacks_expected)
+        baseline.check_parts(records, setup.options.protected)
         remarks = baseline.warnings(setup.loaded.source.targets, records)
     remarks += [notice for record in records for notice in record.outcome.notices]
 

@@ -20,6 +20,7 @@ from optimizer.engine.scoring.evaluator import Case, Evaluator
 from optimizer.engine.verdict import power
 from optimizer.engine.verdict.groups import find_groups
 from optimizer.engine.verdict.sequential import ALPHA
+from optimizer.engine.verdict.slices import find_slices
 from optimizer.engine.verdict.splits import Aim, Splits, plan, remarks
 
 MOST_SAMPLES = 3
@@ -36,6 +37,7 @@ class Plan:
 
 def make_plan(setup: Setup, cap: int | None) -> Plan:
     loaded, options = setup.loaded, setup.options
+    find_slices(loaded.tasks, options.slice_columns)  # A column that is not there is refused first.
     columns = read_columns(loaded.source)
     grouping = find_groups(loaded.tasks, columns)
     history = read_history(setup.caller.home, loaded.source.program, loaded.tasks, columns)

@@ -10,6 +10,7 @@ from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
 from optimizer.engine.reports.summary import Summary, result, summarize
+from optimizer.engine.reports.wording import harms
 
 
 def show(run_id: str, home: Home) -> Summary:
@@ -44,8 +45,17 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
         raise UsageError(
             f"Run {run_id} found nothing better than the baseline, so there is nothing to apply."
         )
+    if found.verdict == "mixed" and not force:
+        raise UsageError(
+            f"Run {run_id}'s verdict is mixed: its winner is worse on {harms(found)}. "
+            "Pass --force to apply it anyway."
+        )
     if found.verdict not in ("improved", "cheaper") and not force:
-        state = f"its verdict is {found.verdict}" if found.status == "finished" else f"it is {found.status}"
+        state = (
+            f"its verdict is {found.verdict or 'none'}"
+            if found.status == "finished"
+            else f"it is {found.status}"
+        )
         raise UsageError(
             f"Run {run_id} has not shown that its best candidate is better: {state}. "
             "Pass --force to apply that candidate anyway."

@@ -73,7 +73,9 @@ def swept(
         candidates = [evaluator.add(side.source.baseline, [], "baseline") for side in sides]
         try:
             evaluator.run(candidates, first, "test")
-            baseline.check(evaluator.records(candidates[0], first), setup.loaded.lacks_expected)
+            records = evaluator.records(candidates[0], first)
+            baseline.check(records, setup.loaded.lacks_expected)
+            baseline.check_parts(records, options.protected)
             if setup.loaded.lacks_expected:
                 journal.append(Noted(baseline.NO_EXPECTED))
             evaluator.run(candidates, every, "test")

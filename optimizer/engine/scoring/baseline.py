@@ -8,9 +8,8 @@ from optimizer.core.errors import UsageError
 from optimizer.core.values import Target
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.program.targets import unsent, used
-from optimizer.engine.reports.faults import IN_GRADING, cause_of
+from optimizer.engine.reports.faults import IN_GRADING, NEARLY_ALL, cause_of
 
-NEARLY_ALL = 0.9
 NO_EXPECTED = "The metric reads task.expected, which is None. Is --expected-column missing?"
 _BUG = re.compile(r"\b(NameError|UnboundLocalError|ImportError|ModuleNotFoundError): ")
 """Errors in a program's own code, whatever the model wrote."""
@@ -31,6 +30,18 @@ def check(records: Sequence[RolledOut], lacks_expected: bool) -> None:
     if all(record.outcome.fault in IN_GRADING for record in records):
         raise UsageError(f"The metric failed on every rollout of the baseline. {records[0].outcome.feedback}")
     refuse_failures(records)
+
+
+def check_parts(records: Sequence[RolledOut], protected: Sequence[str]) -> None:
+    """A rollout that failed, or failed a gate, may lack a part that the metric has."""
+    outcomes = [record.outcome for record in records if not record.outcome.fault]
+    known = {name: None for outcome in outcomes for name in outcome.parts}
+    any_is_whole = any(all(outcome.parts[gate] == 1 for gate in outcome.gates) for outcome in outcomes)
+    if any_is_whole and (unknown := [name for name in protected if name not in known]):
+        raise UsageError(
+            f'--protect: the score has no part "{unknown[0]}". Its parts are: {", ".join(known) or "none"}. '
+            f'Give it on every task, as in Score(value, parts={{"{unknown[0]}": 1}}).'
+        )
 
 
 def refuse_failures(records: Sequence[RolledOut]) -> None:

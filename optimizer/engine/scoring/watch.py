@@ -6,8 +6,7 @@ from collections import Counter
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.events import Decided, Noted, RolledOut
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports.faults import cause_of, is_reference
-from optimizer.engine.scoring.baseline import NEARLY_ALL
+from optimizer.engine.reports.faults import NEARLY_ALL, cause_of, is_reference
 
 MOST_NOTICES = 6
 """A metric may have one for each task."""

@@ -1,7 +1,10 @@
 """One optimization, from the baseline to the verdict. Calling it again on the same journal resumes it."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
+from typing import Any
 
 from optimizer.core.errors import BudgetSpent, Stopped
 from optimizer.engine.journal.events import Concluded, Decided, Noted, Proposed, Result, RolledOut
@@ -12,6 +15,7 @@ from optimizer.engine.scoring import baseline as baseline_checks
 from optimizer.engine.scoring.budget import MARGIN, Budget
 from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Evaluator, World
+from optimizer.engine.search import restoring
 from optimizer.engine.search.epochs import Diverged, EpochEvaluator, current_epoch, next_epoch
 from optimizer.engine.search.leads import Costs
 from optimizer.engine.search.problem import Problem
@@ -22,6 +26,8 @@ from optimizer.engine.search.strategies.saving import SavingRace
 from optimizer.engine.search.training import BATCH, Training
 from optimizer.engine.verdict import rounds
 from optimizer.engine.verdict.final import FinalTest
+from optimizer.engine.verdict.harms import Harms
+from optimizer.engine.verdict.slices import find_slices
 from optimizer.engine.verdict.splits import Splits
 
 __all__ = ["Problem", "check_optimizer", "optimize"]
@@ -30,45 +36,68 @@ __all__ = ["Problem", "check_optimizer", "optimize"]
 def optimize(
     problem: Problem, world: World, journal: Journal, budget: Budget, stop: threading.Event
 ) -> Result:
+    options = problem.options
+    harms = Harms(problem.splits, find_slices(problem.tasks, options.slice_columns), options.protected)
+    budget.reserved += harms.reserve(budget.rollouts)
     epoch = current_epoch(journal, problem.our_metrics)
     while True:
         evaluator = EpochEvaluator(epoch, problem, world, journal, budget, stop)
         try:
             with closing(evaluator):
-                return _search_and_test(problem, evaluator)
+                return _search_and_test(problem, evaluator, harms)
         except Diverged:
             epoch = next_epoch(journal, epoch, epoch.metrics_revision)
 
 
-def _search_and_test(problem: Problem, evaluator: EpochEvaluator) -> Result:
+def _search_and_test(problem: Problem, evaluator: EpochEvaluator, harms: Harms) -> Result:
     journal = evaluator.journal
     if not evaluator.candidates:
         evaluator.add({target.name: target.value for target in problem.targets}, [], "baseline")
-    conclusions = journal.count(Concluded)
+    number = journal.count(Concluded)
     # Cost and time end a search at a moment that no replay would find again, so its end is recorded.
-    name = f"search-end/{conclusions}"
-    end = journal.get(Decided, name)
-    if end is None:
-        challenger_id, stop_reason = _choose(problem, evaluator)
-        end = Decided(name, {"challenger": challenger_id, "stop_reason": stop_reason})
-        journal.append(end)
-    evaluator.budget.used = _spent_before_test(evaluator, conclusions)
-    chosen = journal.get(Proposed, str(end.value["challenger"]))
+    end = _decided(journal, f"search-end/{number}", partial(_end_of_search, problem, evaluator))
+    challenger = end["challenger"]
+    if "rollouts" in end:
+        evaluator.budget.used = end["rollouts"]
+        restored = partial(restoring.without_idle_changes, problem, evaluator, challenger)
+        challenger = _decided(journal, f"restored/{number}", restored)
+    # A test that starts again under other metrics has the rollouts of its first try before it too.
+    start = f"test-start/{number + evaluator.first_occurrence}"
+    evaluator.budget.used = _decided(journal, start, partial(journal.count, RolledOut))
+    chosen = journal.get(Proposed, str(challenger))
     assert chosen is not None, "a candidate is recorded before it can be chosen"
-    test = FinalTest(evaluator, problem.splits, problem.options, Candidate(chosen.id, chosen.values))
-    concluded = test.conclude(end.value["stop_reason"])
+    test = FinalTest(evaluator, problem.splits, problem.options, Candidate(chosen.id, chosen.values), harms)
+    concluded = test.conclude(end["stop_reason"])
     journal.append(concluded)
     return concluded.result
 
 
-def _choose(problem: Problem, evaluator: EpochEvaluator) -> tuple[int, str | None]:
-    """The candidate to test, and why the search ended."""
-    splits = problem.splits
-    unsettled = rounds.to_settle(evaluator.journal, splits)
+def _decided(journal: Journal, name: str, decide: Callable[[], Any]) -> Any:
+    decided = journal.get(Decided, name) or Decided(name, decide())
+    journal.append(decided)
+    return decided.value
+
+
+def _end_of_search(problem: Problem, evaluator: EpochEvaluator) -> dict[str, Any]:
+    """With "rollouts", how many had been used, if the challenger is a new one."""
+    unsettled = rounds.to_settle(evaluator.journal, problem.splits)
     if unsettled and unsettled.challenger:
-        return unsettled.challenger.candidate, unsettled.stop_reason
-    if splits.agreement:
-        agreement.prepare_search(evaluator, splits.train, splits.val)
+        return {"challenger": unsettled.challenger.candidate, "stop_reason": unsettled.stop_reason}
+    budget = evaluator.budget
+    kept = restoring.reserve(problem, budget.rollouts)
+    budget.reserved += kept
+    try:
+        challenger, stop_reason = _search(problem, evaluator)
+    finally:
+        budget.reserved -= kept
+    used = evaluator.journal.count(RolledOut)
+    return {"challenger": challenger.id, "stop_reason": stop_reason, "rollouts": used}
+
+
+def _search(problem: Problem, evaluator: EpochEvaluator) -> tuple[Candidate, str]:
+    """The candidate to test, and why the search ended."""
+    if problem.splits.agreement:
+        agreement.prepare_search(evaluator, problem.splits.train, problem.splits.val)
     baseline = evaluator.candidates[0]
     origin = _origin(evaluator, problem.options)
     inherited = evaluator.candidates[max(evaluator.epoch.best, origin.id)]
@@ -91,7 +120,7 @@ def _choose(problem: Problem, evaluator: EpochEvaluator) -> tuple[int, str | Non
             raise Stopped(_too_small(spent.cap, evaluator.budget, problem.splits)) from spent
         stop_reason = "budget"
     evaluator.check_replayed()
-    return (race.leader or race.best).id, stop_reason
+    return race.challenger(), stop_reason
 
 
 def _origin(evaluator: Evaluator, options: Options) -> Candidate:
@@ -116,6 +145,7 @@ def _check_baseline(problem: Problem, evaluator: Evaluator) -> None:
     baseline = evaluator.candidates[0]
     records = evaluator.records(baseline, list(baseline.scores)[:BATCH])
     baseline_checks.check(records, problem.lacks_expected)
+    baseline_checks.check_parts(records, problem.options.protected)
     for message in baseline_checks.warnings(problem.targets, records):
         evaluator.journal.append(Noted(message))
 
@@ -126,12 +156,3 @@ def _too_small(cap: str, budget: Budget, splits: Splits) -> str:
     amount = f"${needed:.2g}" if cap == "cost" else f"{needed + 1:.0f} s"
     estimate = f" The baseline, one proposal and the test need about {amount}." if needed else ""
     return f"The {cap} budget ended before the first proposal.{estimate} Resume with a larger --max-{cap}."
-
-
-def _spent_before_test(evaluator: Evaluator, number: int) -> int:
-    """A test that starts again under other metrics has the rollouts of its first try before it too."""
-    journal = evaluator.journal
-    name = f"test-start/{number + evaluator.first_occurrence}"
-    journal.append(Decided(name, journal.count(RolledOut)))
-    decided = journal.get(Decided, name)
-    return int(decided.value) if decided else 0

@@ -24,6 +24,8 @@ METRICS_REVISION = 3
 """Raise it when `optimizer_metrics` or the judge would score a rollout otherwise."""
 OCCURRENCES = 10_000
 """How far a change of metrics moves every occurrence, so that no old rollout answers for a new one."""
+AFTER_SEARCH = OCCURRENCES // 2
+"""The first occurrence of the rollouts that follow a search, and so are no part of its replay."""
 
 SEARCH_CHANGED = (
     "The search has changed since this run stopped. It keeps its {candidates} candidates and their scores, "
@@ -108,7 +110,7 @@ class EpochEvaluator(Evaluator):
                 self.add(event.values, [self.candidates[parent] for parent in event.parents], event.origin)
         for position, record in enumerate(journal.all(RolledOut, steps=False)):
             case = Case(record.task, record.occurrence - epoch.first_occurrence)
-            if record.phase == "test" or case.occurrence < 0:
+            if record.phase == "test" or not 0 <= case.occurrence < AFTER_SEARCH:
                 continue
             if position < epoch.rollouts:
                 self.candidates[record.candidate].keep(case, record.outcome)
@@ -119,6 +121,11 @@ class EpochEvaluator(Evaluator):
         budget.used = journal.count(RolledOut) - len(self._unreplayed)
 
     def add(self, values: Values, parents: Sequence[Candidate], origin: Any) -> Candidate:
+        while origin != "restored" and (taken := self.journal.get(Proposed, str(len(self.candidates)))):
+            if taken.origin != "restored":
+                break
+            # It was made after the search had ended, before a resume let that go on.
+            self.candidates.append(Candidate(taken.id, taken.values))
         event = Proposed(len(self.candidates), values, tuple(parent.id for parent in parents), origin)
         recorded = self.journal.get(Proposed, event.key)
         if recorded is None:
@@ -131,7 +138,7 @@ class EpochEvaluator(Evaluator):
         wanted = {(one.id, case) for one in candidates for case in cases if case not in one.scores}
         pays = not wanted <= self._unreplayed
         self._unreplayed -= wanted
-        if pays and phase != "test":
+        if pays and phase != "test" and cases[0].occurrence < AFTER_SEARCH:
             self.check_replayed()
         return super().run(candidates, cases, phase)
 

@@ -1,17 +1,22 @@
 """The final test: the baseline and the search's best candidate, run again on rollouts that chose neither."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from optimizer.core.errors import BudgetSpent
-from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, Saving, Verdict
+from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, RolledOut, Saving, Verdict
 from optimizer.engine.options import Options
+from optimizer.engine.reports.faults import is_reference, unmeasured
+from optimizer.engine.reports.numbers import counted
 from optimizer.engine.reports.summary import so_far
+from optimizer.engine.reports.wording import named
 from optimizer.engine.scoring import agreement
 from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import power, rounds
+from optimizer.engine.verdict.harms import RESERVED_PAIRS, Harms
 from optimizer.engine.verdict.interval import quantile
-from optimizer.engine.verdict.pairs import Pairs
+from optimizer.engine.verdict.pairs import Pair, Pairs
 from optimizer.engine.verdict.schedule import Schedule
 from optimizer.engine.verdict.sequential import alpha_after
 from optimizer.engine.verdict.splits import Splits
@@ -56,7 +61,9 @@ class Look:
 
 
 class FinalTest:
-    def __init__(self, evaluator: Evaluator, splits: Splits, options: Options, challenger: Candidate) -> None:
+    def __init__(
+        self, evaluator: Evaluator, splits: Splits, options: Options, challenger: Candidate, harms: Harms
+    ) -> None:
         self.evaluator = evaluator
         self.journal = evaluator.journal
         self.splits = splits
@@ -66,10 +73,15 @@ class FinalTest:
         self.challenger = challenger
         self.number = self.journal.count(Concluded)
         self.pairs = Pairs(splits.evidence, splits.leaders, measure(options))
+        self.harms = harms
+        self.picked = Pairs(splits.evidence, splits.leaders)
+        """The pairs that were run to look for a harm."""
         self.stopped_early = False
 
     def conclude(self, stop_reason: str | None) -> Concluded:
         look = self._run() if self.challenger.id != self.baseline.id else None
+        reason = self._unmeasured()
+        verdict = self._verdict(look) if look and not reason else None
         result = replace(
             so_far(self.journal),
             status="finished",
@@ -79,27 +91,81 @@ class FinalTest:
             commonest_fault=self.pairs.commonest_fault,
             margin=self.margin,
             agreement=self.splits.agreement,
+            unmeasured=reason,
         )
+        if reason:
+            result = replace(result, verdict=None, winner=result.baseline)
+        elif self.challenger.id == self.baseline.id:  # The search's best may have failed a gate since.
+            result = replace(result, verdict="no_gain", winner=result.baseline)
         if look is None:
             return Concluded(result)
         before, after = self.pairs.scores
         old = Contender(self.baseline.values, before, self.baseline.id, result.baseline.model)
         new = Contender(self.challenger.values, after, self.challenger.id, self.options.move_to)
         next_alpha = alpha_after(rounds.failed_tests(self.journal) + 1)
-        unsettled = look.verdict == "unconfirmed"
+        unsettled = verdict == "unconfirmed"
         result = replace(
             result,
-            verdict=look.verdict,
+            verdict=verdict,
             baseline=old,
-            winner=old if look.verdict == "no_gain" else new,
+            winner=old if verdict in (None, "no_gain") else new,
             challenger=new,
             gain=look.gain,
             saving=look.saving,
             served=self.splits.served_before(self.pairs.tasks),
+            parts=self.harms.parts(self._every_pair),
+            slices=self.harms.slices(self._every_pair),
             stopped_early=self.stopped_early,
             more_pairs=look.more_pairs(self.pairs.weight, next_alpha) if unsettled else None,
         )
         return Concluded(result, self.pairs.fixed, self.pairs.broken)
+
+    @property
+    def _every_pair(self) -> list[Pair]:
+        return self.pairs.all + self.picked.all
+
+    def _unmeasured(self) -> str | None:
+        if not self.pairs.ran:
+            return self._unmeasured_search()
+        if (reason := self.pairs.unmeasured) or self.margin is None or max(self.pairs.scores) > self.margin:
+            return reason
+        return (
+            f"Both sides score within --margin {self.margin:g} of 0, so a program that is never right would "
+            "pass for as good. Raise the baseline's score first, or narrow the margin."
+        )
+
+    def _unmeasured_search(self) -> str | None:
+        records = [record for record in self.journal.all(RolledOut, steps=False) if not is_reference(record)]
+        own = [record.outcome for record in records if record.candidate == self.baseline.id]
+        others = [record.outcome for record in records if record.candidate != self.baseline.id]
+        return unmeasured([own, others], len({record.task for record in records}))
+
+    def _verdict(self, look: Look) -> Verdict:
+        """A confirmed winner must also have harmed nothing."""
+        if look.verdict not in ("improved", "cheaper"):
+            return look.verdict
+        with suppress(BudgetSpent):
+            self._look_for_harms()
+        if any(row.harmed for row in self.harms.rows(self._every_pair)):
+            return "mixed"
+        if untested := self.harms.untested(self._every_pair):
+            self._note(f"The test had no task of {counted(len(untested), 'slice')}: {named(untested)}.")
+        return look.verdict
+
+    def _look_for_harms(self) -> None:
+        """With at most as many pairs as the test was planned to have."""
+        budget, splits = self.evaluator.budget, self.splits
+        unused = rounds.cases_for_harms(splits, [pair.task for pair in self.pairs.all], self.number)
+        most = max(len(splits.test) * splits.repeats, 2 * RESERVED_PAIRS)
+        while True:
+            affordable = (budget.rollouts - budget.used) // (2 + splits.agreement)
+            cases = self.harms.next_cases(self._every_pair, unused)[: max(0, min(affordable, most))]
+            if not cases:
+                return
+            self._pay_for(cases, self.picked)
+            most -= len(cases)
+            taken = set(cases)
+            unused = [case for case in unused if case not in taken]
 
     def _run(self) -> Look | None:
         """The last look, or None if no pair has scores."""
@@ -108,7 +174,7 @@ class FinalTest:
         ran_before = self.pairs.ran
         for at, batch in enumerate(schedule.batches):
             try:
-                self._pay_for(batch)
+                self._pay_for(batch, self.pairs)
             except BudgetSpent:
                 done, planned = self.pairs.ran - ran_before, len(self.splits.test) * self.splits.repeats
                 if done < planned:
@@ -116,7 +182,7 @@ class FinalTest:
                 look = self._look(schedule.last_tail(at, self.pairs.weight))
                 break
             look = self._look(schedule.tail(at))
-            if self.pairs.common_failure:
+            if self.pairs.ran and self.pairs.unmeasured:
                 break
             is_short_of_plan = at + 1 < len(schedule.planned)
             if look and look.is_clear(detectable):
@@ -132,24 +198,22 @@ class FinalTest:
         budget, splits = self.evaluator.budget, self.splits
         budget.testing = True
         is_fixed = splits.evidence == "repeats" and self.options.repeats
-        left = 0 if is_fixed else budget.rollouts - budget.used - splits.reserved
+        left = 0 if is_fixed else budget.rollouts - budget.used - budget.reserved
         longest = rounds.begin(self.journal, splits, self.number, left)
-        self._collect(rounds.earlier_cases(self.journal, self.number))
+        earlier = rounds.earlier_cases(self.journal, self.number)
+        self.pairs.collect(self.evaluator, self.baseline, self.challenger, earlier)
         self._note_earlier_rounds()
         smallest = power.smallest_look(self.margin)
         return Schedule.of(splits, longest, self.pairs, self.number, smallest, rounds.alpha(self.journal))
 
-    def _pay_for(self, cases: list[Case]) -> None:
+    def _pay_for(self, cases: list[Case], pairs: Pairs) -> None:
         if self.splits.agreement:
             answered = agreement.adopt_answers(self.evaluator, [case.task for case in cases], "test")
             cases = [case for case in cases if case.task in answered]
         try:
             self.evaluator.run([self.baseline, self.challenger], cases, "test")
         finally:
-            self._collect(cases)
-
-    def _collect(self, cases: list[Case]) -> None:
-        self.pairs.collect(self.evaluator, self.baseline, self.challenger, cases)
+            pairs.collect(self.evaluator, self.baseline, self.challenger, cases)
 
     def _look(self, tail: float) -> Look | None:
         if not self.pairs.graded:

@@ -85,7 +85,7 @@ def find_groups(tasks: Sequence[Task], columns: Collection[str] | None = None) -
             f'Tasks "{first}" and "{second}" show the program the same and expect different answers '
             f"({len(conflicts):,} such in all). They count as different tasks; no prompt can satisfy both."
         )
-    return Grouping(groups, lots, [tasks[position] for position in distinct], _labels(tasks), notices)
+    return Grouping(groups, lots, [tasks[position] for position in distinct], count_labels(tasks), notices)
 
 
 def fingerprint(task: Task, columns: Collection[str] | None) -> Fingerprint:
@@ -102,7 +102,7 @@ def label(task: Task) -> str:
     return task.expected if isinstance(task.expected, str) else _text(task.expected)
 
 
-def _labels(tasks: Sequence[Task]) -> dict[str, int]:
+def count_labels(tasks: Sequence[Task]) -> dict[str, int]:
     counts = Counter(map(label, tasks))
     recur = 2 <= len(counts) <= len(tasks) / TASKS_PER_LABEL
     return dict(counts.most_common()) if recur and max(map(len, counts)) <= LONGEST_LABEL else {}

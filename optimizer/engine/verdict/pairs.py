@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
+from optimizer.core.values import Outcome
 from optimizer.engine.journal.events import Evidence, Faults, Gain, RolledOut, Saving
-from optimizer.engine.reports.faults import cause_of, commonest, is_ungraded
-from optimizer.engine.scoring.baseline import NEARLY_ALL
+from optimizer.engine.reports.faults import cause_of, commonest, unmeasured
 from optimizer.engine.scoring.costs import Measure, cost_of
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import interval
@@ -17,6 +20,16 @@ ByTask = dict[str, list[tuple[float, float]]]
 NOTABLE_EFFECT = 2
 
 
+class Pair(NamedTuple):
+    task: str
+    before: Outcome
+    after: Outcome
+
+    @property
+    def is_graded(self) -> bool:
+        return "ungraded" not in (self.before.fault, self.after.fault)
+
+
 @dataclass
 class Pairs:
     evidence: Evidence
@@ -25,12 +38,10 @@ class Pairs:
     measure: Measure | None = None
 
     def __post_init__(self) -> None:
-        self.ran = 0
+        self.all: list[Pair] = []
         self._scores: ByTask = {}
         self._costs: ByTask = {}
         self._words: dict[str, frozenset[str]] = {}
-        self._causes: tuple[list[str], list[str]] = ([], [])
-        self._failed_alike: list[str] = []
 
     def collect(
         self, evaluator: Evaluator, baseline: Candidate, challenger: Candidate, cases: Iterable[Case]
@@ -40,6 +51,10 @@ class Pairs:
             before, after = evaluator.record(baseline, case), evaluator.record(challenger, case)
             if before and after:
                 self._add(before, after)
+
+    @property
+    def ran(self) -> int:
+        return len(self.all)
 
     @property
     def graded(self) -> int:
@@ -79,40 +94,41 @@ class Pairs:
 
     @property
     def faults(self) -> Faults:
-        return Faults(*map(len, self._causes))
+        return Faults(*map(len, self._causes()))
 
     @property
     def commonest_fault(self) -> str | None:
-        return commonest([*self._causes[0], *self._causes[1]])
+        return commonest(list(chain(*self._causes())))
 
     @property
-    def common_failure(self) -> str | None:
-        """The one error for which both sides scored 0 in nearly every pair."""
-        cause = commonest(self._failed_alike)
-        return cause if cause and self._failed_alike.count(cause) >= NEARLY_ALL * self.ran else None
+    def unmeasured(self) -> str | None:
+        sides = [pair.before for pair in self.all], [pair.after for pair in self.all]
+        return unmeasured(sides, len({pair.task for pair in self.all}))
 
     @property
     def notices(self) -> list[str]:
         found = []
         if ungraded := self.ran - self.graded:
             found.append(
-                f"{ungraded} of {self.ran} pairs are left out, because the judge gave one side no score."
+                f"{ungraded} of {self.ran} pairs lack a score from the judge. The scores leave them out, "
+                "and the gain's interval allows for the worst and the best that they could have been."
             )
         if (effect := self.effect) >= NOTABLE_EFFECT:
             found.append(
                 f"Tasks that read alike also fared alike, so the interval counts {self.weight:,} as "
                 f"{self.weight / effect:,.0f}. More varied tasks would narrow it."
             )
-        if cause := self.common_failure:
-            found.append(
-                f"Both sides failed with one error in {self._failed_alike.count(cause)} of {self.ran} pairs, "
-                f"so this verdict says nothing about either. Mend it, and run again: {cause}"
-            )
         return found
 
     def gain(self, tail: float = ALPHA, *, rare_losses: bool = False) -> Gain:
-        scores = self._by_group(self._scores)
-        found = interval.gain(scores, self.evidence, tail, rare_losses=rare_losses, effect=self.effect)
+        """Its interval allows for any score that the judge did not give."""
+        estimate = partial(
+            interval.gain, evidence=self.evidence, tail=tail, rare_losses=rare_losses, effect=self.effect
+        )
+        found = estimate(self._by_group(self._scores))
+        if self.graded < self.ran:
+            worst, best = estimate(self._filled_in(1.0, 0.0)), estimate(self._filled_in(0.0, 1.0))
+            found = replace(found, low=min(found.low, worst.low), high=max(found.high, best.high))
         return replace(found, repeats=min(map(len, self._scores.values())))
 
     def saving(self, tail: float = ALPHA) -> Saving | None:
@@ -121,20 +137,29 @@ class Pairs:
         return interval.saving(self._by_group(self._costs), self.evidence, self.measure, tail)
 
     def _add(self, before: RolledOut, after: RolledOut) -> None:
-        self.ran += 1
-        first, second = cause_of(before.outcome), cause_of(after.outcome)
-        for causes, cause in zip(self._causes, (first, second), strict=True):
-            if cause:
-                causes.append(cause)
-        if first and first == second and before.outcome.score == after.outcome.score == 0:
-            self._failed_alike.append(first)
-        if is_ungraded(before) or is_ungraded(after):
+        slim = (replace(record.outcome, output=None, steps=(), printed="") for record in (before, after))
+        pair = Pair(before.task, *slim)
+        self.all.append(pair)
+        if not pair.is_graded:
             return
         self._scores.setdefault(before.task, []).append((before.outcome.score, after.outcome.score))
         self._words.setdefault(self.leaders.get(before.task, before.task), words_of(before.input))
         if self.measure:
             costs = cost_of(before, self.measure), cost_of(after, self.measure)
             self._costs.setdefault(before.task, []).append(costs)
+
+    def _causes(self) -> list[list[str]]:
+        sides = (pair.before for pair in self.all), (pair.after for pair in self.all)
+        return [list(filter(None, map(cause_of, side))) for side in sides]
+
+    def _filled_in(self, before: float, after: float) -> ByTask:
+        """Each group's scores, with these for the baseline's and the challenger's that are missing."""
+        by_task: ByTask = {}
+        for task, old, new in self.all:
+            old_score = before if old.fault == "ungraded" else old.score
+            new_score = after if new.fault == "ungraded" else new.score
+            by_task.setdefault(task, []).append((old_score, new_score))
+        return self._by_group(by_task)
 
     def _by_group(self, by_task: ByTask) -> ByTask:
         by_group: ByTask = {}

@@ -19,6 +19,8 @@ from optimizer.engine.verdict.splits import TEST_SHARE, Splits
 
 OCCURRENCES = 1_000_000
 """Each round has occurrences of its own, far from the search's, so its seeds are new."""
+FOR_HARMS = OCCURRENCES // 2
+"""Where in a round the pairs begin that look for a harm. They were picked, so no gain counts them."""
 HEADROOM = 2
 """A longer test may take this many times the pairs that would probably settle it, and stops when it can."""
 
@@ -96,6 +98,21 @@ def cases(tasks: Sequence[str], repeats: range, number: int) -> list[Case]:
     return [Case(task, OCCURRENCES * (number + 1) + repeat) for repeat in repeats for task in tasks]
 
 
+def cases_for_harms(splits: Splits, pairs: Sequence[str], number: int) -> list[Case]:
+    """New cases in which to look for a harm, after a test whose pairs were on these tasks.
+
+    Held-out tasks come first. The search's own may follow, since they can only flatter its challenger.
+    """
+    if splits.evidence == "repeats":
+        return cases(splits.test, range(FOR_HARMS, FOR_HARMS + splits.repeats), number)
+    seen = set(map(splits.group_of, pairs))
+    firsts: dict[str, str] = {}
+    for task in (*splits.test, *splits.spare, *splits.val, *splits.train):
+        firsts.setdefault(splits.group_of(task), task)
+    tasks = [task for group, task in firsts.items() if group not in seen]
+    return cases(tasks, range(FOR_HARMS, FOR_HARMS + 1), number)
+
+
 def earlier_cases(journal: Journal, number: int) -> list[Case]:
     found = []
     for earlier in range(number):
@@ -106,7 +123,7 @@ def earlier_cases(journal: Journal, number: int) -> list[Case]:
 
 def failed_tests(journal: Journal) -> int:
     results = (concluded.result for concluded in journal.all(Concluded))
-    return sum(bool(result.gain) and result.verdict in ("unconfirmed", "no_gain") for result in results)
+    return sum(bool(result.gain) and result.verdict not in ("improved", "cheaper") for result in results)
 
 
 def alpha(journal: Journal) -> float:

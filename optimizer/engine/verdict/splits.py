@@ -69,7 +69,7 @@ class Splits:
     """Tasks left out because one of their group is in a later split."""
     spare: list[str] = field(default_factory=list)
     leaders: dict[str, str] = field(default_factory=dict)
-    """For each test or spare task that is in a group, the group's first task."""
+    """For each task that is in a group, the group's first task."""
     budget: int = 0
     """The cap on rollouts that they were sized for."""
     agreement: bool = False
@@ -193,9 +193,7 @@ def plan(
             f"--max-rollouts {budget} does not buy one proposal: the baseline, one rewrite and the final "
             f"test{sized} need {needed}. Pass --max-rollouts {needed} or more."
         )
-    leaders = grouping.leaders
-    held = {task: leaders[task] for task in splits.test + splits.spare if task in leaders}
-    splits = replace(splits, leaders=held, budget=budget)
+    splits = replace(splits, leaders=grouping.leaders, budget=budget)
     if aim.margin:
         _check_margin(splits, aim.margin, pools)
     return splits, budget

@@ -99,7 +99,7 @@ def test_a_stopped_evaluation_of_a_list_pays_for_nothing_twice(programs, monkeyp
     assert sum("kind-" in str(request) for request in server.requests) <= len(rows) + 1
 
 
-def test_a_judges_failures_are_left_out_of_the_mean_and_997_is_not_100(tmp_path, monkeypatch, capsys):
+def test_a_judges_failures_count_as_0_and_997_is_not_100(tmp_path, monkeypatch, capsys):
     program = tmp_path / "judged.py"
     program.write_text("def main(task):\n    return task.input\n")
 
@@ -107,8 +107,11 @@ def test_a_judges_failures_are_left_out_of_the_mean_and_997_is_not_100(tmp_path,
         return "Hard to say." if "riddle" in str(body) else "Reason: good\nScore: 0.9997"
 
     with quiz.serving(monkeypatch, judge):
-        found = api.evaluate(program, tasks=pandas.DataFrame({"input": ["fact", "riddle"]}), goal="Be right.")
-    assert [task.score for task in found.tasks] == [0.9997, None] and found.score == 0.9997
+        found = api.evaluate(
+            program, tasks=pandas.DataFrame({"input": ["fact", "riddle", "sum"]}), goal="Be right."
+        )
+    assert [task.score for task in found.tasks] == [0.9997, None, 0.9997]
+    assert found.score == pytest.approx(2 * 0.9997 / 3) and not found.unmeasured
     print_result(found, as_json=False)
     out = capsys.readouterr().out
-    assert "Score 99.97% on 1 rollout" in out and "gave 1 of 2 rollouts no score" in out
+    assert "99.97%  task-1" in out and "gave 1 of 3 rollouts no score" in out

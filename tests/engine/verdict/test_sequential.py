@@ -136,15 +136,16 @@ def test_a_test_in_which_both_sides_fail_alike_ends_at_once_and_says_so():
     world = Failing(lifted(0, 1), lambda values, task: CRASH if task.split == "test" else None)
     result = simulate(world, tasks(10, 10, 80))
     assert (result.faults, result.stopped_early) == (Faults(16, 16), False)
-    assert re.search("says nothing about either.*database is gone", result.notes[-1])
+    assert result.verdict is None and re.search("32 of 32 rollouts.*database is gone", result.unmeasured)
 
 
-def test_a_pair_that_the_judge_did_not_score_is_left_out():
-    unscored = Outcome(0, "The judge gave no readable score in 3 tries.", fault="metric")
+def test_a_pair_that_the_judge_did_not_score_counts_against_the_gain():
+    unscored = Outcome(0, "The judge gave no readable score in 3 tries.", fault="ungraded")
     world = Failing(lifted(0, 1), lambda values, task: unscored if task.id in ("t20", "t21") else None)
     result = simulate(world, tasks(10, 10, 20))
     assert (result.winner.score, result.gain.tasks) == (1, 18)
-    assert result.notes[-1].startswith("2 of 20 pairs are left out")
+    assert result.notes[-1].startswith("2 of 20 pairs lack a score")
+    assert result.gain.low < 0.5 < simulate(Simulated(lifted(0, 1)), tasks(10, 10, 18)).gain.low
 
 
 @pytest.mark.parametrize(
