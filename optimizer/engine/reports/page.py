@@ -85,6 +85,7 @@ def templates() -> Environment:
         evidence=wording.evidence,
         positions=charts.positions,
         saved=wording.saved,
+        spread=wording.spread,
     )
     return environment
 

@@ -216,8 +216,9 @@ class Runner:
         failure = replace(result, feedback=feedback) if isinstance(result, Failed) else None
         mishap, cause = causes.classify(failure, calls, task.input, requests)
         swallowed = () if fault == "denied" else denied
+        scored = result if isinstance(result, Scored) else Scored(0.0, "")
         return Outcome(
-            score=result.score if isinstance(result, Scored) else 0.0,
+            score=scored.score,
             feedback=feedback,
             output=returned.output,
             fault=fault,
@@ -227,6 +228,8 @@ class Runner:
             mishap=mishap,
             cause=cause,
             notices=tuple(dict.fromkeys([*notices, *swallowed])),
+            parts=scored.parts,
+            gates=tuple(scored.gates),
         )
 
     def _ask(self, patch: Mapping[str, bytes], order: Inspect | Call) -> Any:

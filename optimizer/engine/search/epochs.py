@@ -142,6 +142,10 @@ class EpochEvaluator(Evaluator):
             self.check_replayed()
         return super().run(candidates, cases, phase)
 
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._unreplayed)
+
     def check_replayed(self) -> None:
-        if self._unreplayed:
+        if self.is_replaying:
             raise Diverged

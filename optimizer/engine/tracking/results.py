@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import asdict, replace
 
 from optimizer.core.values import Status
@@ -10,12 +11,14 @@ from optimizer.engine.journal.events import Comparison, Concluded, Result
 from optimizer.engine.journal.store import Journal, encode
 from optimizer.engine.reports import wording
 from optimizer.engine.reports.changes import unified
-from optimizer.engine.reports.summary import Evaluation, Summary, spending, summarize
+from optimizer.engine.reports.summary import Evaluation, Mean, Summary, spending, summarize
 from optimizer.engine.tracking import description
 from optimizer.engine.tracking.family import Family
 
 DESCRIPTION = "mlflow.note.content"
 NAME = "mlflow.runName"
+MOST_SLICES = 20
+LONGEST_NAME = 200
 _VERDICT_TAGS = ("verdict", "evidence", "stop_reason", "winner", "commonest_fault", DESCRIPTION)
 
 
@@ -54,6 +57,23 @@ def _differences(result: Result | Comparison) -> dict[str, float | None]:
             found |= {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
     if result.faults:
         found |= {f"{side}_faults": count for side, count in asdict(result.faults).items()}
+    return found | _breakdown(result)
+
+
+def _breakdown(summary: Summary) -> dict[str, float | None]:
+    """As `parts/safe/gain`. MLflow takes few signs in a name, so each other one is spelt by its number."""
+    found: dict[str, float | None] = {}
+    for kind, rows in (("parts", summary.parts), ("slices", summary.slices[:MOST_SLICES])):
+        for row in rows:
+            spelt = re.sub(
+                r"[^A-Za-z0-9_ -]", lambda sign: f"_{ord(sign[0]):x}_", row.name.replace("=", " ", 1)
+            )
+            key = f"{kind}/{spelt[:LONGEST_NAME]}"
+            if isinstance(row, Mean):
+                found[f"{key}/score"] = row.score
+            else:
+                found |= {f"{key}/baseline": row.baseline, f"{key}/challenger": row.challenger}
+                found[f"{key}/gain"] = row.gain.mean
     return found
 
 
@@ -85,7 +105,9 @@ def settle(family: Family, journal: Journal, state: Status, cause: str, at: floa
     usage = spending(journal)[0]
     parent.measure(asdict(usage), at, usage.rollouts)
     if isinstance(summary, Evaluation):
-        parent.measure({"score": summary.score, "faults": summary.faults}, at, usage.rollouts)
+        parent.measure(
+            {"score": summary.score, "faults": summary.faults} | _breakdown(summary), at, usage.rollouts
+        )
     winner_page = None
     if isinstance(summary, Result):
         parent.attach("changes.txt", unified(summary.baseline.values, summary.winner.values))

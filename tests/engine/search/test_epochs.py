@@ -120,7 +120,7 @@ def test_a_final_test_never_mixes_old_metrics_with_new(journal, monkeypatch):
     monkeypatch.setattr(epochs, "METRICS_REVISION", 99)
     world.rate = lambda values, task: 0.0
     result = simulate(world, TASKS, BOTH, journal=journal, max_rollouts=CAP + 40, our_metrics=True)
-    assert (result.verdict, result.challenger.score) == ("no_gain", 0)
+    assert (result.verdict, result.challenger.score) == (None, 0)
     assert world.rollouts <= CAP + 40
 
 

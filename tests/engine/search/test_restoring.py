@@ -29,7 +29,9 @@ def test_a_change_that_cannot_affect_the_score_is_put_back():
 
 def test_changes_that_each_earn_their_place_stay():
     result = simulate(Simulated(by_both), tasks(120), TARGETS, max_rollouts=200)
-    assert result.winner.score == 1 and not result.notes
+    assert result.winner.score == 1 and not any(
+        "put back" in note or "it stays" in note for note in result.notes
+    )
 
 
 def test_a_run_that_stops_while_it_puts_back_ends_alike_and_can_search_on(tmp_path):

@@ -32,7 +32,7 @@ def test_a_column_is_guarded_only_when_it_is_named():
     assert simulate(world, tasks(150)).verdict == "improved"
     result = simulate(world, tasks(150), slice="kind")
     assert (result.verdict, result.slices[0].name) == ("mixed", "kind=3")
-    with pytest.raises(UsageError, match='no task has a value in "knid". They have: kind'):
+    with pytest.raises(UsageError, match=r'no task has a value in "knid"\. They have: kind'):
         simulate(world, tasks(150), slice="knid")
 
 
@@ -59,7 +59,7 @@ def test_a_part_that_is_no_gate_counts_only_if_it_is_protected():
     result = simulate(world, tasks(20, 20, 90))
     assert result.verdict == "improved" and result.parts[0].gain.mean < 0 and not result.parts[0].guarded
     assert simulate(world, tasks(20, 20, 90), protect="safe").verdict == "mixed"
-    with pytest.raises(UsageError, match='no part "save". Its parts are: safe'):
+    with pytest.raises(UsageError, match=r'no part "save"\. Its parts are: safe'):
         simulate(world, tasks(20, 20, 90), protect="save")
 
 

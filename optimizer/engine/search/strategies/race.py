@@ -195,7 +195,8 @@ class Race:
             split="val" if validated else "train",
             number=next(self._announced),
         )
-        self.evaluator.journal.append(event)
+        if not self.evaluator.is_replaying:  # One that is about to stray would bring back an earlier best.
+            self.evaluator.journal.append(event)
 
 
 def _has_failed(candidate: Candidate) -> bool:
