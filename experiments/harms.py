@@ -4,6 +4,7 @@ import argparse
 from functools import cache, partial
 from statistics import fmean
 
+from experiments.quick import MemoryJournal, without_threads
 from experiments.results import Ledger, Row, publish, share, table
 from optimizer import Task
 from optimizer.core.values import Values
@@ -48,7 +49,8 @@ def grouping(name: str) -> Grouping:
 def one_run(name: str, seed: int) -> Row:
     world, given = SETTINGS[name]
     world.prompts.clear()
-    result = simulate(world, given, grouping=grouping(name), seed=seed)
+    with without_threads:
+        result = simulate(world, given, journal=MemoryJournal(), grouping=grouping(name), seed=seed)
     slices, parts = [row.tasks for row in result.slices], [row.tasks for row in result.parts]
     return {
         "verdict": result.verdict,
@@ -61,7 +63,8 @@ def one_run(name: str, seed: int) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    runs, ledger, lines, metrics = parser.parse_args().runs, Ledger("harms"), [], {}
+    runs, ledger, lines = parser.parse_args().runs, Ledger("harms"), []
+    metrics: dict[str, float] = {}
     for number, name in enumerate(SETTINGS):
         rows = [ledger.measure(f"{name}/{seed}", partial(one_run, name, seed)) for seed in range(runs)]
         improved, mixed = (sum(row["verdict"] == word for row in rows) for word in ("improved", "mixed"))

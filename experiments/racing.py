@@ -14,6 +14,7 @@ from optimizer.engine.journal.events import Event, Proposed, Validated
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.search.strategies import race
+from optimizer.engine.verdict.splits import FIRST_HEAT
 from tests.simulation import PROMPT, Simulated, new_journal, noisy, simulate, tasks
 
 TASKS = tasks(100, 100, 100)
@@ -41,7 +42,7 @@ def one_run(racing: bool, seed: int) -> Row:
     with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), [PROMPT], Options()) as journal:
         journal.listeners.append(watch)
         # A first heat of all the tasks is full validation.
-        with suppress(Stopped), patch.object(race, "FIRST_HEAT", race.FIRST_HEAT if racing else len(TASKS)):
+        with suppress(Stopped), patch.object(race, "FIRST_HEAT", FIRST_HEAT if racing else len(TASKS)):
             simulate(world, TASKS, journal=journal, max_rollouts=CAP, seed=seed)
     return {str(score): reached.get(score, CAP) for score in SCORES}
 

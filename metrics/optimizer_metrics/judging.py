@@ -6,7 +6,7 @@ from optimizer import Rollout, Score, Task, UsageError
 from optimizer.core.errors import Ungraded
 from optimizer.core.faults import OVERFLOW, BadRequest
 from optimizer.harness import endpoint
-from optimizer.harness.protocols.replies import spoken
+from optimizer.harness.history import spoken
 from optimizer_metrics import grades
 from optimizer_metrics.metric import Configurable, answer, as_text, clipped, notify
 

@@ -37,7 +37,7 @@ def register(
             text = template(target, contender.values.get(target.name, target.value))
             version = _ensure_version(client, name, text, f"{role} of run {started.run_id}{model}")
             versions[candidate].append({"name": name, "version": version})
-        if alias_name := _ALIASES.get(result.verdict):
+        if alias_name := _ALIASES.get(result.verdict or ""):
             alias = _Alias(client, name, alias_name)
             if stands:
                 alias.award(at, versions[result.winner.candidate][-1]["version"])

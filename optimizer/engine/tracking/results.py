@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from dataclasses import asdict, replace
 
 from optimizer.core.values import Status
@@ -14,11 +13,11 @@ from optimizer.engine.reports.changes import unified
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary, spending, summarize
 from optimizer.engine.tracking import description
 from optimizer.engine.tracking.family import Family
+from optimizer.engine.tracking.runs import safe_names
 
 DESCRIPTION = "mlflow.note.content"
 NAME = "mlflow.runName"
 MOST_SLICES = 20
-LONGEST_NAME = 200
 _VERDICT_TAGS = ("verdict", "evidence", "stop_reason", "winner", "commonest_fault", DESCRIPTION)
 
 
@@ -61,14 +60,12 @@ def _differences(result: Result | Comparison) -> dict[str, float | None]:
 
 
 def _breakdown(summary: Summary) -> dict[str, float | None]:
-    """As `parts/safe/gain`. MLflow takes few signs in a name, so each other one is spelt by its number."""
+    """As `parts/safe/gain`."""
     found: dict[str, float | None] = {}
     for kind, rows in (("parts", summary.parts), ("slices", summary.slices[:MOST_SLICES])):
+        names = safe_names(row.name for row in rows)
         for row in rows:
-            spelt = re.sub(
-                r"[^A-Za-z0-9_ -]", lambda sign: f"_{ord(sign[0]):x}_", row.name.replace("=", " ", 1)
-            )
-            key = f"{kind}/{spelt[:LONGEST_NAME]}"
+            key = f"{kind}/{names[row.name]}"
             if isinstance(row, Mean):
                 found[f"{key}/score"] = row.score
             else:

@@ -123,7 +123,9 @@ def compared(home, run_id="first"):
     a = events.Side("/project/a/quiz.py", "openai/large", 1.0, usage, 2.5)
     b = events.Side("/project/b/quiz.py", "openai/small", 0.0, usage, 0.25)
     gain, faults = events.Gain(-1.0, -1.0, -0.2, 1, 1), events.Faults(0, 1)
-    result = events.Comparison(run_id, "finished", "worse", a, b, gain, faults, "Timed out.", (), ("France",))
+    result = events.Comparison(
+        run_id, "finished", "worse", a, b, gain, faults, broken=("France",), commonest_fault="Timed out."
+    )
     journal.append(events.Compared(result))
     journal.append(events.StatusChanged("finished"))
     return journal

@@ -12,8 +12,8 @@ from optimizer_metrics import combine, exact
 
 rule = optimize("{rule}")
 tasks = [
-    {{"input": str(at), "expected": "fraud" if at % 4 == 0 else "fine", "region": "<b>" if at % 2 else "south"}}
-    for at in range(24)
+    {{"input": str(at), "expected": "fraud" if at % 4 == 0 else "fine", "region": "<b>" if at % 2 else "s"}}
+    for at in range(28)
 ]
 
 
@@ -36,7 +36,7 @@ def test_a_comparison_shows_the_label_that_its_gain_hides(tmp_path, monkeypatch,
     assert (found.verdict, [row.name for row in found.parts]) == ("mixed", ["short", "exact"])
     assert [row.name for row in found.slices if row.harmed] == ["expected=fraud"]
     print_result(found, as_json=False)
-    assert "expected=fraud  100% to   0% on 6 tasks" in capsys.readouterr().out
+    assert "expected=fraud  100% to   0% on 7 tasks" in capsys.readouterr().out
     page = api.report(found.run_id)
     assert "region=&lt;b&gt;" in page and "region=<b>" not in page
 
@@ -49,7 +49,7 @@ def test_an_evaluation_in_which_nothing_scores_does_not_exit_with_0(tmp_path, mo
     found = json.loads(ran.stdout)
     assert ran.returncode == 1 and "No verdict. Every rollout scored 0%" in ran.stderr
     assert found["parts"] == [
-        {"name": "short", "score": 1, "tasks": 24},
-        {"name": "exact", "score": 0, "tasks": 24},
+        {"name": "short", "score": 1, "tasks": 28},
+        {"name": "exact", "score": 0, "tasks": 28},
     ]
     assert [row["name"] for row in found["slices"]] == ["expected=fine", "expected=fraud"]
