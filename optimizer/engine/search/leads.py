@@ -9,6 +9,7 @@ from optimizer.engine.scoring.costs import Measure, cost_of
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 
 EQUAL = 1e-9
+UNLIKELY = 0.05
 
 
 class Lead(NamedTuple):
@@ -43,9 +44,13 @@ def gate_failed_more(candidate: Candidate, other: Candidate) -> str | None:
     """A gate that it fails more often. Where the other fails it too, that must be by a standard error."""
     cases = shared(candidate, other)
     for gate, failed in candidate.failed_gates.items() if cases else ():
-        theirs = other.failed_gates.get(gate, set()).intersection(cases)
+        theirs = other.failed_gates.get(gate, set())
         more = Lead.of([(case in failed) - (case in theirs) for case in cases])
-        if more.mean > (more.error if theirs else 0):
+        if more.mean > (0 if theirs.isdisjoint(cases) else more.error):
+            return gate
+        # Of many candidates, one passes the few cases that both have met. Its other cases tell too.
+        chance_of_no_failure = (1 - len(failed) / len(candidate.scores)) ** len(other.scores)
+        if not theirs and chance_of_no_failure < UNLIKELY:
             return gate
     return None
 

@@ -46,7 +46,8 @@ class Race:
         """For each candidate that has contended, whether it is worth breeding from."""
         self.barred: dict[Candidate, str] = {}
         """For each that would have won, the gate that it failed more often."""
-        self._validated = best
+        self._holders = [best]
+        """Each best that has been validated, in turn."""
         self._steps = 0
         self._repeated: set[Candidate] = set()
         self._announced = count()
@@ -85,13 +86,12 @@ class Race:
 
     def settle(self) -> None:
         """If the best has won only on training tasks, race it against the last best that was validated."""
-        contender, holder = self.best, self._validated
+        contender, holder = self.best, self._holders[-1]
         if contender is holder:
             return
         self._steps = 0
         ahead, kept = self._run(contender, holder)
         won = ahead > -EQUAL and self.keeps_gates(contender, holder)
-        self._validated = contender if won else holder
         self.judge(contender, best=won, kept=kept)
         self.judge(holder, best=not won)
 
@@ -117,7 +117,7 @@ class Race:
 
     def challenger(self) -> Candidate:
         """The one to test. A best may have failed a gate on the tasks that it has met since it won."""
-        hopefuls = filter(None, (self.leader, self.best, self._validated))
+        hopefuls = filter(None, (self.leader, self.best, *reversed(self._holders)))
         return next((one for one in hopefuls if self.keeps_gates(one, self.baseline)), self.baseline)
 
     def judge(self, candidate: Candidate, *, best: bool, kept: bool = True) -> None:
@@ -126,7 +126,7 @@ class Race:
         if best:
             self.best = candidate
             if not self._steps:
-                self._validated = candidate
+                self._holders.append(candidate)
         self.leader = None
         self._announce(candidate, best=best)
 
