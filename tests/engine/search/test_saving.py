@@ -48,13 +48,14 @@ def test_a_prompt_that_needs_every_line_is_left_alone():
 
 
 def test_small_losses_do_not_add_up():
-    """Each line saves one validation task of the forty, and the search may lose one."""
+    """Each line saves one of the sixteen validation tasks, a single heat, and the search may lose one."""
     target = text("\n".join(f"Mind the case of t{at}." for at in range(40, 48)))
 
     def rate(values, task):
         return float(f"{task.id}." in values["prompt"] or not 40 <= int(task.id[1:]) < 48)
 
-    result = minimize(Simulated(rate, usage=tokens), (target,), max_rollouts=1000)
+    options = {"minimize": "tokens", "margin": 0.15, "max_rollouts": 1000}
+    result = simulate(Simulated(rate, usage=tokens), tasks(40, 16, 100), (target,), **options)
     assert len(result.winner.values["prompt"].splitlines()) == 7
 
 
