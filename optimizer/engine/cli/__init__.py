@@ -1,6 +1,7 @@
 """The `optimize` command. What is slow to load is imported inside commands, so that help is instant."""
 
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -75,6 +76,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal's encoding may lack a task's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
         add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
     )

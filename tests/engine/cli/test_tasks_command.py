@@ -35,6 +35,12 @@ def test_it_shows_the_columns_rows_labels_and_duplicates_without_a_model_metric_
     assert not (tmp_path / ".optimize" / "runs").exists()
 
 
+def test_letters_that_the_terminal_lacks_are_escaped(tmp_path, monkeypatch):
+    project(tmp_path)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"prosz\u0119 o zwrot" in cli("tasks", "program.py", cwd=tmp_path).stdout
+
+
 def test_it_takes_the_flags_of_a_run_and_prints_json(tmp_path):
     project(tmp_path)
     flags = ("--input-column", "text,row", "--expected-column", "label", "--rows", 1, "--json")
