@@ -1,24 +1,26 @@
-"""How often the verdict is `cheaper`, for a model that costs half as much and is as good, or is worse."""
+"""How often the verdict is `cheaper`: for a model at half the price, and for a rewrite that saves nothing."""
 
 import argparse
 import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 from experiments.results import Ledger, Row, publish, share, table
 from optimizer import Task
-from optimizer.core.values import Usage, Values
-from optimizer.engine.scoring.evaluator import Sides
+from optimizer.core.values import Outcome, Step, Target, Usage, Values
+from optimizer.engine.journal.events import Result
+from optimizer.engine.scoring.evaluator import Reply, Sides
+from tests.prefix_cache import PrefixCache
 from tests.simulation import Simulated, simulate, tasks
 
-TASKS = tasks(40, 40, 500)
 BASELINE = 0.8
-# Name: the shares of the tasks that only the baseline gets right, and that only the cheaper model does.
-SETTINGS = {
-    "Equal; disagrees on 10%": (0.05, 0.05),
-    "Worse by the margin; disagrees on 10%": (0.075, 0.025),
-    "Worse by the margin; never better": (0.05, 0.0),
-}
+PROMPT = Target("prompt", "text", "Please answer the question about the document above.", "simulated.py", 1)
+CACHED_PRICE = 0.25
+"""As a share of the usual one."""
 
 
 def model(seed: int, easiest: float, hardest: float, dollars: float) -> Simulated:
@@ -31,23 +33,98 @@ def model(seed: int, easiest: float, hardest: float, dollars: float) -> Simulate
     return Simulated(rate, usage=lambda values: Usage(1, 10, 2, cost=dollars * rng.lognormvariate(0, 0.5)))
 
 
-def one_run(lost: float, won: float, seed: int) -> Row:
+def move(lost: float, won: float, seed: int) -> Result:
+    """`lost` is the share of tasks that only the baseline gets right, and `won` the other way round."""
     world = Sides(model(seed, 0, BASELINE, 0.002), model(seed, lost, BASELINE + won, 0.001))
-    result = simulate(world, TASKS, move_to="simulated/cheaper", seed=seed)
+    return simulate(world, tasks(40, 40, 500), move_to="simulated/cheaper", seed=seed)
+
+
+@dataclass
+class Rewritten:
+    """Every prompt scores alike. A rollout's cost is lognormal, and only `saving` changes its mean."""
+
+    spread: float
+    """The deviation of the logarithm of the cost."""
+    saving: float = 0.0
+    cache: PrefixCache | None = None
+    """With one, a rollout also pays to read its task's document, which comes before the prompt."""
+    rng: random.Random = field(default_factory=random.Random)
+
+    def rollout(self, values: Values, task: Task, seed: int) -> tuple[Outcome, Usage]:
+        is_rewrite = values["prompt"] != PROMPT.value
+        cost = (
+            self.rng.lognormvariate(-(self.spread**2) / 2, self.spread)
+            * (1 - self.saving * is_rewrite)
+            / 1000
+        )
+        score = float(random.Random(task.id).random() < BASELINE)
+        if self.cache is None:
+            return Outcome(score), Usage(1, 10, 2, cost)
+        text = f"{task.id:8}" * 600 + values["prompt"].ljust(100)
+        request = {"model": "simulated", "messages": [{"role": "user", "content": text}]}
+        tokens, cached = self.cache.read(request)
+        discount = cached * (1 - CACHED_PRICE) * 4e-6
+        usage = Usage(1, tokens, 2, cost + tokens * 4e-6 - discount)
+        step = Step("model", "simulated", request, usage=usage, cached_tokens=cached, cache_discount=discount)
+        return Outcome(score, steps=(step,)), usage
+
+    def reflect(self, request: dict[str, Any]) -> Reply:
+        words = re.findall(r"\w+", PROMPT.value)
+        return Reply(
+            f"<new_value>{' '.join(self.rng.sample(words, 3))}</new_value>", "stop", Usage(1, 100, 20)
+        )
+
+    def cancel(self) -> None:
+        """Nothing is ever in flight for long."""
+
+
+def rewrite(spread: float, seed: int, saving: float = 0, cached: bool = False) -> Result:
+    world = Rewritten(spread, saving, PrefixCache() if cached else None, random.Random(seed))
+    return simulate(world, tasks(12, 12, 100), [PROMPT], minimize="cost", max_rollouts=300, seed=seed)
+
+
+def same_price(spread: float, others_spread: float, seed: int) -> Result:
+    """Unlike a rewrite, which the search may drop, another model always comes to a final test."""
+    rng = random.Random(seed)
+    world = Sides(Rewritten(spread, rng=rng), Rewritten(others_spread, rng=rng))
+    return simulate(
+        world, tasks(12, 12, 100), [PROMPT], move_to="simulated/other", max_rollouts=300, seed=seed
+    )
+
+
+SETTINGS: dict[str, Callable[[int], Result]] = {
+    "Half the price, equal; disagrees on 10%": partial(move, 0.05, 0.05),
+    "Half the price, worse by the margin; disagrees on 10%": partial(move, 0.075, 0.025),
+    "Half the price, worse by the margin; never better": partial(move, 0.05, 0.0),
+    "Saves nothing; a prefix cache": partial(rewrite, 0.5, cached=True),
+    "Saves nothing; a prefix cache and skewed costs": partial(rewrite, 1.5, cached=True),
+    "Saves nothing; skewed costs": partial(rewrite, 1.5),
+    "Saves nothing, as another model; skewed costs": partial(same_price, 1.5, 1.5),
+    "Saves nothing, as another model; only its costs are skewed": partial(same_price, 0.2, 1.0),
+    "Saves 30%": partial(rewrite, 0.5, saving=0.3),
+}
+
+
+def one_run(setting: Callable[[int], Result], seed: int) -> Row:
+    result = setting(seed)
     return {"verdict": result.verdict, "pairs": result.gain.tasks if result.gain else 0}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    runs, ledger, lines, metrics = parser.parse_args().runs, Ledger("cheaper"), [], {}
-    for number, (name, (lost, won)) in enumerate(SETTINGS.items()):
-        rows = [ledger.measure(f"{name}/{seed}", partial(one_run, lost, won, seed)) for seed in range(runs)]
+    parser.add_argument("--rows", default="", help="Only those whose name holds this.")
+    arguments = parser.parse_args()
+    runs, ledger, lines, metrics = arguments.runs, Ledger("cheaper"), [], {}
+    for number, (name, setting) in enumerate(SETTINGS.items()):
+        if arguments.rows not in name:
+            continue
+        rows = [ledger.measure(f"{name}/{seed}", partial(one_run, setting, seed)) for seed in range(runs)]
         cheaper = sum(row["verdict"] == "cheaper" for row in rows)
         pairs = [row["pairs"] for row in rows if row["pairs"]]
         lines.append([name, share(cheaper, runs), len(pairs), f"{fmean(pairs or [0]):.0f}"])
         metrics[f"cheaper_{number}"] = cheaper / runs
-    header = [f"The cheaper model, {runs} runs each", "`cheaper`", "Final tests", "Mean pairs"]
+    header = [f"The challenger, {runs} runs each", "`cheaper`", "Final tests", "Mean pairs"]
     publish("cheaper", table(header, lines), metrics)
 
 

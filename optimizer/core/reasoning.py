@@ -9,6 +9,9 @@ PARTS = "reasoning_parts"
 ITEMS = "reasoning_items"
 """The reasoning items of a reply from the Responses API."""
 FIELDS = ("reasoning_content", "reasoning", "reasoning_details", ITEMS, PARTS, "extra_content")
+ROOM = 16_384
+"""The tokens for thinking that the harness adds to a limit, which is meant for the answer alone."""
+_NEARLY_ALL = 0.9
 
 
 def state(message: Json) -> Json:
@@ -23,3 +26,16 @@ def text(message: Json) -> str:
             return str(message[key])
     pieces = [piece for part in message.get(PARTS) or () for piece in part["thinking"]]
     return "".join(piece.get("text") or "" for piece in pieces)
+
+
+def used_up(completion: Json, limit: int) -> bool:
+    """Whether thinking took room that the answer needed."""
+    choice, usage = completion["choices"][0], completion.get("usage") or {}
+    if choice.get("finish_reason") != "length":
+        return False
+    message = choice["message"]
+    content = str(message.get("content") or "")
+    counted = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    shown = text(message) or content.lstrip().startswith("<think>")
+    silent = not content and not message.get("tool_calls")
+    return bool(counted or shown or (silent and (usage.get("completion_tokens") or 0) >= limit * _NEARLY_ALL))

@@ -46,20 +46,29 @@ class Score:
 
 @dataclass(frozen=True)
 class Usage:
-    """What model calls consumed. `cost` is in US dollars, and None where no price is known."""
+    """What model calls consumed. `cost` is in US dollars, and None unless all of it is known."""
 
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    priced_cost: float | None = None
+    """Where some calls have no price, what the others cost."""
+
+    @property
+    def least_cost(self) -> float:
+        return self.cost or self.priced_cost or 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [each.cost for each in (self, other) if each.cost is not None]
+        dollars = self.least_cost + other.least_cost
+        is_whole = self.priced_cost is None and other.priced_cost is None
+        is_priced = self.cost is not None or other.cost is not None
         return Usage(
             self.model_calls + other.model_calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
-            sum(costs) if costs else None,
+            cost=dollars if is_whole and is_priced else None,
+            priced_cost=None if is_whole else dollars,
         )
 
 
@@ -81,6 +90,10 @@ class Step:
     started: float = 0.0
     ended: float = 0.0
     usage: Usage | None = None
+    cached_tokens: int = 0
+    """Of its input, how many the provider read from its prompt cache."""
+    cache_discount: float = 0.0
+    """The dollars that the cache took off its cost. Writing to the cache can make that negative."""
 
 
 @dataclass(frozen=True)
@@ -172,6 +185,10 @@ class Outcome:
     cause: str = ""
     """The mishap or the fault in one line, which rollouts that failed alike have in common."""
     notices: tuple[str, ...] = ()
-    """What the metric wants the user to know."""
+    """What the metric or the gateway wants the user to know."""
     parts: Mapping[str, float] = field(default_factory=dict)
     gates: tuple[str, ...] = ()
+    named_models: Mapping[str, bool] = field(default_factory=dict)
+    """Each flag that names a model for this rollout, and whether that model got a call."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """The program's models that were replaced wholesale, each with the model that stood in."""

@@ -64,11 +64,20 @@ class Options:
     )
     encoding: str | None = option(None, "The tasks' encoding, such as cp1250. Default: detected.", _READING)
     goal: str | None = option(None, "One sentence for the reflector; without a metric, a judge scores it.")
+    provider: str | None = option(
+        None, "Who serves the program's own model names, such as openai. Naming it lets them spend.", _ALL
+    )
     model: str | None = option(
-        None, "The agent's model: local, hf/OWNER/REPO, openai/NAME, ollama/NAME...", _ALL, is_model=True
+        None,
+        "Replaces the program's models: local, hf/OWNER/REPO, openai/NAME... Or some: OLD=NEW,OLD=NEW.",
+        _ALL,
+        is_model=True,
     )
     reflection_model: str | None = option(
         None, "The model that rewrites prompts. Default: the agent's.", _RESUMED, is_model=True
+    )
+    judge_model: str | None = option(
+        None, "Serves the metric's calls. Default: the model that they name, or the reflector.", is_model=True
     )
     embedding_model: str | None = option(
         None, "Who serves the program's embeddings, such as openai/NAME.", _ALL_RESUMED, is_model=True
@@ -84,9 +93,11 @@ class Options:
     detect: float | None = option(None, "Size the final test to confirm this gain.", "run", least=0.001)
     minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.", "run")
     move_to: str | None = option(
-        None, "Tune the targets for this model, against the baseline on --model.", "run", is_model=True
+        None, "Tune the targets for this model, or for OLD=NEW, against the baseline.", "run", is_model=True
     )
-    against_model: str | None = option(None, "The model that B runs on.", "compare", is_model=True)
+    against_model: str | None = option(
+        None, "The model that B runs on, or OLD=NEW.", "compare", is_model=True
+    )
     margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", "run", least=0.001)
     slice: str | None = option(None, "Report by this column's values, or by several columns', as a,b.")
     protect: str | None = option(None, "Parts of the score that must not get worse, as a,b.", "run compare")

@@ -68,6 +68,7 @@ class _Gateway:
     def request(self, route: str, body: Json | None = None) -> Iterator[HTTPResponse]:
         address = urlsplit(self.url)
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        headers["X-Optimize-Harness"] = "1"  # An SDK's request is left as it is.
         if (frame := current.get()) and frame.path:
             headers["X-Optimize-Path"] = frame.path
         key = os.getpid(), self

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from optimizer.core import chunks, reasoning
 from optimizer.core.chunks import Json
 from optimizer.core.errors import OptimizerError, Outage, UsageError
 from optimizer.core.faults import BadRequest, Fault
@@ -31,6 +32,8 @@ _LONGEST_WAIT = 60
 _DISPENSABLE = (
     "temperature", "response_format", "tool_choice", "grammar", "reasoning_effort", "stream_options",
 )  # fmt: skip
+_thinkers: set[str] = set()
+"""The models whose thinking has used up a limit."""
 
 
 @functools.cache
@@ -83,14 +86,22 @@ class OpenAICompatible:
         return Profile(name, small=is_small(parameters_in(name)), context_tokens=int(context))
 
     def complete(self, model: str, body: Json) -> Json:
-        return self._retrying(model, body, _completion)
+        completion = self._retrying(model, _with_room(model, body), _completion)
+        return self.complete(model, body) if _needs_room(model, body, completion) else completion
 
     def stream(self, model: str, body: Json) -> Iterator[Json]:
-        with self._retrying(model, body, lambda response: response) as response:
+        arrived = []
+        with self._retrying(model, _with_room(model, body), lambda response: response) as response:
             try:
-                yield from events(response)
+                for chunk in events(response):
+                    arrived.append(chunk)
+                    yield chunk
             except (OSError, HTTPException) as error:
                 raise Outage(f"The model's reply broke off ({error}). Try again.") from None
+        completion = chunks.join(arrived)
+        is_silent = [choice["message"]["content"] for choice in completion["choices"]] == [None]
+        if is_silent and _needs_room(model, body, completion):
+            yield from self.stream(model, body)
 
     def _retrying(self, model: str, body: Json, read: Callable[[HTTPResponse], T]) -> T:
         body = {**body, "model": _served_name(model)}
@@ -126,6 +137,22 @@ class OpenAICompatible:
         if fault.cause == "passing":
             return Outage(f"{said} It was tried {len(_WAITS) + 1} times. Check OPENAI_BASE_URL.")
         return UsageError(f"{said} Check OPENAI_BASE_URL, OPENAI_API_KEY and OPTIMIZE_MODEL.")
+
+
+def _with_room(model: str, body: Json) -> Json:
+    """As under the engine, a limit is for the answer, and thinking gets room on top of it."""
+    if body.get("max_tokens") and (model in _thinkers or body.get("reasoning_effort") not in (None, "none")):
+        return {**body, "max_tokens": body["max_tokens"] + reasoning.ROOM}
+    return body
+
+
+def _needs_room(model: str, body: Json, completion: Json) -> bool:
+    """Whether the request is to go again with room to think, as this model's later ones then do."""
+    had_room = _with_room(model, body) is not body
+    if had_room or not (body.get("max_tokens") and reasoning.used_up(completion, body["max_tokens"])):
+        return False
+    _thinkers.add(model)
+    return True
 
 
 def _served_name(model: str) -> str:

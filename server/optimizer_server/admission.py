@@ -17,6 +17,7 @@ from optimizer.engine.gateway.proxy import address
 from optimizer.engine.journal.events import RunKind
 from optimizer.engine.models.names import is_qualified
 from optimizer.engine.models.prices import parse_prices
+from optimizer.engine.models.routing import providers, replacement
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source, read_program
 from optimizer_server import workspace
@@ -46,6 +47,7 @@ def check_options(options: Mapping[str, Any], kind: RunKind, allowance: Allowanc
         check_job_tasks(options.get("tasks"))
         parsed = run_options(options)
         parse_prices(parsed.price)
+        models = models_named(options)
     except UsageError as error:
         raise Refusal(422, f"options: {error}") from None
     if parsed.tasks is not None:
@@ -54,9 +56,21 @@ def check_options(options: Mapping[str, Any], kind: RunKind, allowance: Allowanc
         raise Refusal(
             422, f"options.workers: this server allows at most {allowance.workers} (--max-workers)."
         )
-    for name in MODEL_OPTIONS:
-        if name in options:
-            _check_model(f"options.{name}", options[name], allowance)
+    for option, model in models:
+        _check_model(f"options.{option}", model, allowance)
+    for provider in providers(parsed.provider):  # The gateway checks each name that the program asks for.
+        if not any(pattern.startswith(f"{provider}/") for pattern in allowance.models):
+            _check_model("options.provider", f"{provider}/*", allowance)
+
+
+def models_named(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each model in a job's options, after the option that names it."""
+    provider = ",".join(providers(options.get("provider")))
+    return [
+        (option, model)
+        for option in MODEL_OPTIONS
+        for model in replacement(options.get(option), provider).models
+    ]
 
 
 def check_upload(

@@ -21,7 +21,7 @@ from optimizer_server.children import Child
 from optimizer_server.dispatcher import Dispatcher
 from optimizer_server.endings import Ending
 from optimizer_server.queue import Queue, Ticket
-from optimizer_server.schemas import MODEL_OPTIONS, Answer, Body, Refusal, Resumption, Submission
+from optimizer_server.schemas import Answer, Body, Refusal, Resumption, Submission
 from optimizer_server.settings import Allowance, Settings
 from optimizer_server.workspace import Upload
 
@@ -152,8 +152,9 @@ class Jobs:
 
     def _embedded(self, ticket: Ticket, upload: Upload) -> list[str]:
         """The embedded models that a job's options or its program name."""
-        names = [default_model(ticket.options.get("model"))]
-        names += [ticket.options[option] for option in MODEL_OPTIONS if option in ticket.options]
+        names = [model for _, model in admission.models_named(ticket.options)]
+        if not (ticket.options.get("model") or ticket.options.get("provider")):
+            names.append(default_model(None))
         code = [text for path, text in upload["files"].items() if path.endswith(".py")]
         for name in self._allowance.models:
             if any(f'"{name}"' in text or f"'{name}'" in text for text in code):

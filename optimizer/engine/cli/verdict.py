@@ -21,7 +21,7 @@ from optimizer.engine.journal.events import (
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
 from optimizer.engine.reports import wording
-from optimizer.engine.reports.numbers import counted, dollars, percent, signed
+from optimizer.engine.reports.numbers import cost, counted, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary
 from optimizer.engine.runs.pace import duration
 from optimizer.engine.verdict import rounds
@@ -155,7 +155,7 @@ def _used(usage: RunUsage) -> str:
 
 def _spent(usage: RunUsage) -> str:
     tokens = counted(usage.input_tokens + usage.output_tokens, "token")
-    return tokens if usage.cost is None else f"{tokens}, {dollars(usage.cost)}"
+    return tokens if usage.cost is None and not usage.priced_cost else f"{tokens}, {cost(usage)}"
 
 
 def _places(found: Summary) -> Iterator[Text]:
@@ -183,7 +183,7 @@ def _next(found: Summary) -> Iterator[Text]:
 
 def _after_search(result: Result) -> Iterator[Step]:
     if result.verdict in ("improved", "cheaper"):
-        needs = f", which then needs {result.winner.model}" if result.winner.model else ""
+        needs = f", which then needs {wording.needed(result.winner.model)}" if result.winner.model else ""
         yield f"apply {result.run_id}", f"write the winner into the program{needs}"
     elif result.verdict == "mixed":
         yield f"apply {result.run_id} --force", "take the winner, with its harms"

@@ -13,20 +13,25 @@ from optimizer.core.chunks import Json
 from optimizer.core.errors import LostRollout, OptimizerError, Stopped, UsageError
 from optimizer.core.faults import CONTENT_FILTER, MALFORMED_CALL, BadRequest, NoRoute
 from optimizer.core.values import Step
-from optimizer.engine.gateway.formats.base import Event, Request, Translatable
+from optimizer.engine.gateway.formats.base import Event, Request, Translatable, text_of
 from optimizer.engine.gateway.formats.embeddings import EmbedContents, Embeddings
 from optimizer.engine.gateway.session import GAVE_UP, Session
 from optimizer.engine.gateway.vectors import VectorCache
 from optimizer.engine.models import Models, chat, is_embedded, tokens
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.models.model import Attempts, Model, Outgoing
-from optimizer.engine.models.pool import Routing
+from optimizer.engine.models.routing import UNNAMED, Asked, Routing
 from optimizer.engine.models.streams import PING, Stream
 
 _MOST_BYTES = 64 << 20
 _SECONDS_BETWEEN_PINGS = 0.25
 _INPUTS_RECORDED = 5
 _CHARACTERS_RECORDED = 500
+_CONTINUE = {"role": "user", "content": "Write that reply again from its first character, and complete it."}
+_NO_PREFILL = (
+    "The program begins the model's reply for it, which {model} cannot continue. It is asked to complete the "
+    "reply instead, as the program would have to ask it."
+)
 
 
 @dataclass
@@ -37,14 +42,38 @@ class Upstream:
     routing: Routing
     meter: Meter
     judge_model: str | None
+    reflector: str | None
     vectors: VectorCache = field(default_factory=VectorCache)
     unpriced: dict[str, bool] = field(default_factory=dict)
     """Each model that was called without a price, and whether the user has been told."""
 
-    def route(self, session: Session, asked: str | None, sdk: str = "openai") -> Model:
+    async def route(self, session: Session, asked: Asked) -> Model:
         if session.grading:  # Rollouts on different models are compared by one judge.
-            return self.models[self.judge_model or self.routing.serving(asked, sdk=sdk)]
-        return self.models[self.routing.serving(asked, session.model, sdk)]
+            return self.models[self.judge_model or await self._judge(session, asked)]
+        return self.models[self.routing.serving(asked, session.model)]
+
+    async def _judge(self, session: Session, asked: Asked) -> str:
+        """The model that the metric names, if it may be used, and else the reflector."""
+        if own := self.routing.own(asked):
+            if not (objection := await self._objection(own)):
+                return own
+            cause = f'The metric asks for "{asked.name}", which cannot be used. {objection}'
+        elif asked.name == UNNAMED:
+            cause = "The metric names no model."
+        else:
+            cause = f'The metric asks for "{asked.name}", but its provider was not named.'
+        reflector = self.reflector or self.routing.default
+        if reflector is None:
+            raise UsageError(f"{cause} Pass --judge-model PROVIDER/NAME.")
+        mend = "A model may favour its own work: name another with --judge-model."
+        session.notices[f"{cause} So the reflector's model, {reflector}, grades. {mend}"] = None
+        return reflector
+
+    async def _objection(self, name: str) -> str:
+        try:
+            return await self.models[name].objection()
+        except UsageError as error:  # It is not among the allowed models.
+            return str(error)
 
     async def send(self, model: Model, request: Outgoing, attempts: Attempts) -> Json:
         if self.meter.limit is not None:
@@ -56,7 +85,7 @@ class Upstream:
             if self.meter.spent and not told:
                 self.unpriced[name] = True
                 self.models.notify(
-                    f"The price of {name} is not known, so the cost leaves its calls out. "
+                    f"The price of {name} is not known, so neither is the whole cost. "
                     f"Pass --price '{name}=IN,OUT'."
                 )
         return completion
@@ -70,13 +99,17 @@ class Call:
         self._session = session
         self._client = client
         self._path = client.headers.get("x-optimize-path", "")
+        self._by_harness = "x-optimize-harness" in client.headers
         self._attempts = Attempts([session.account, upstream.meter], stop=session.ended)
         self._choice: Json = {}
+
+    async def route(self, name: str | None, sdk: str = "openai") -> Model:
+        return await self._upstream.route(self._session, Asked(name or UNNAMED, sdk, self._by_harness))
 
     async def generate(self, request: Request) -> None:
         self._client.error_event = request.error_event
         request.chat = self._session.without_copies(request.chat)
-        model = self._upstream.route(self._session, request.chat.get("model"), request.sdk)
+        model = await self.route(request.chat.get("model"), request.sdk)
         with self._recorded("model", model.name, request.chat):
             rest = await self._unchanged(model, request)
             if rest is None:
@@ -96,7 +129,7 @@ class Call:
         try:
             completion = await self._upstream.send(model, request.forward(model), self._attempts)
         except NoRoute:
-            if request.sdk not in ("openai", "azure"):
+            if request.sdk in ("anthropic", "gemini"):
                 raise
             model.quirks.has_responses = False
             return None
@@ -112,19 +145,35 @@ class Call:
         chat.check(request.chat)
         seed = self._session.seed_for(self._path, request.chat)
         request.id = f"{seed:08x}"
-        sent = {**request.chat, "messages": self._session.with_thoughts(request.chat["messages"])}
-        if sent.get("seed") is None:
-            sent["seed"] = seed
-        stream = self._open_stream(request, request.events_for)
-        completion = await chat.complete(model, sent, self._attempts, self._upstream.send)
+        sent, origin = dict(request.chat), self._origin(model, request)
+        if origin != "own_model":
+            sent["messages"] = self._session.with_thoughts(sent["messages"])
+            sent["seed"] = seed if sent.get("seed") is None else sent["seed"]
+        if request.prefill:
+            sent["messages"] = [*sent["messages"], _CONTINUE]
+            self._session.notices[_NO_PREFILL.format(model=model.name)] = None
+        stream = None if request.prefill else self._open_stream(request, request.events_for)
+        completion = await chat.complete(model, sent, self._attempts, self._upstream.send, origin)
         self._choice = completion["choices"][0]
         self._session.remember_thoughts(sent["messages"][-1], completion)
+        if request.prefill:
+            message = self._choice["message"]
+            message["content"] = text_of(message).removeprefix(request.prefill)
         reply = request.reply_from(completion)
         if isinstance(request, Translatable):
             request.note([reply], completion)
-        if not stream:
+        if not request.streamed:
             return [reply]
-        return [event for chunk in stream.held for event in request.events_for(chunk)] + request.ending(reply)
+        held = stream.held if stream else []
+        return [event for chunk in held for event in request.events_for(chunk)] + request.ending(reply)
+
+    def _origin(self, model: Model, request: Request) -> chat.Origin:
+        if self._by_harness:
+            return "harness"
+        if request.sdk in ("anthropic", "gemini"):
+            return "translation"
+        is_own = model.provider and request.chat.get("model") in (model.id, model.name)
+        return "own_model" if is_own and isinstance(request, ChatCompletions) else "other_model"
 
     def _open_stream(self, request: Request, translate: Callable[[Json], list[Event]]) -> Stream | None:
         async def pass_on(event: Json) -> None:
@@ -153,7 +202,7 @@ class Call:
                 self._session.fail(error)
                 problem = error
         refusal = problem if isinstance(problem, BadRequest) else _silent_refusal(name, self._choice)
-        failure, used = problem or refusal, self._attempts.account.usage
+        failure, account = problem or refusal, self._attempts.account
         step = Step(
             kind,
             name,
@@ -163,7 +212,9 @@ class Call:
             path=self._path,
             started=started,
             ended=time.time(),
-            usage=used if used.model_calls else None,
+            usage=account.usage if account.usage.model_calls else None,
+            cached_tokens=account.cached_tokens,
+            cache_discount=account.cache_discount,
         )
         self._session.record(step, refusal, cut_off=self._choice.get("finish_reason") == "length")
         if problem:
@@ -171,7 +222,7 @@ class Call:
 
     async def count_tokens(self, request: Translatable) -> None:
         """It is free, and is no step."""
-        model = self._upstream.route(self._session, request.chat.get("model"), request.sdk)
+        model = await self.route(request.chat.get("model"), request.sdk)
         if not request.goes_unchanged_to(model):
             await self._client.reply(200, {request.count_field: tokens.estimate(request.chat)})
             return
@@ -182,7 +233,7 @@ class Call:
 
     async def embed(self, request: Embeddings | EmbedContents) -> None:
         upstream = self._upstream
-        model = upstream.models[upstream.routing.embedding(request.asked, request.sdk)]
+        model = upstream.models[upstream.routing.embedding(Asked(request.asked, request.sdk))]
         if is_embedded(model.name):
             raise UsageError(f"{model.name} makes no embeddings. Pass --embedding-model ollama/NAME, say.")
         first = [str(text)[:_CHARACTERS_RECORDED] for text in request.texts[:_INPUTS_RECORDED]]

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Collection, Iterable
 
+from optimizer.core.errors import UsageError
 from optimizer.core.values import Access
 from optimizer.engine.models.names import PROVIDERS, VARIABLES
-from optimizer.engine.models.pool import unnamed
 
 _GENAI = re.compile(rb"^\s*((from|import) google\.genai|from google import .*\bgenai)\b", re.MULTILINE)
 _HARNESS = re.compile(rb"^\s*from optimizer import [^#\n]*\b(a?llm|Conversation)\b", re.MULTILINE)
@@ -44,4 +44,8 @@ def require_model(
     for provider, is_used in used.items():
         has_own_key = not set(access.env).isdisjoint(PROVIDERS[provider].key_variables)
         if is_used and not has_own_key:
-            raise unnamed(provider, "NAME")
+            raise UsageError(
+                f"The program calls {provider} through its SDK, but no model was named, and a key never "
+                f"spends by itself. Pass --provider {provider} for its own models, --model {provider}/NAME "
+                "for one, or --model with any other model to have its calls translated."
+            )

@@ -17,16 +17,19 @@ from optimizer.engine.gateway.call import Call, ChatCompletions, Client, Upstrea
 from optimizer.engine.gateway.formats.anthropic import Messages
 from optimizer.engine.gateway.formats.embeddings import EmbedContents, Embeddings
 from optimizer.engine.gateway.formats.gemini import GenerateContent
+from optimizer.engine.gateway.formats.interactions import Interaction
 from optimizer.engine.gateway.formats.responses import Responses
 from optimizer.engine.gateway.proxy import Proxy
 from optimizer.engine.gateway.session import Session
 from optimizer.engine.models import Models, chat, loop
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.models.model import Attempts
-from optimizer.engine.models.pool import Routing
+from optimizer.engine.models.names import PROVIDERS
+from optimizer.engine.models.routing import Routing
 
 _OPENAI = re.compile(
-    r"POST (?:/v1|(?P<azure>/openai)(?:/v1|/deployments/(?P<deployment>[^/]+))?)?"
+    rf"POST (?:/(?!openai)(?P<provider>{'|'.join(PROVIDERS)}))?"
+    r"(?:/v1|(?P<azure>/openai)(?:/v1|/deployments/(?P<deployment>[^/]+))?)?"
     r"/(?P<route>chat/completions|responses|embeddings)"
 )
 _ANTHROPIC = re.compile(r"POST /v1/messages(?P<counting>/count_tokens)?")
@@ -34,6 +37,7 @@ _GEMINI = re.compile(
     r"POST /(?P<version>v1|v1beta|v1alpha)/models/(?P<model>[^:]+):"
     r"(?P<method>generateContent|streamGenerateContent|countTokens|embedContent|batchEmbedContents)"
 )
+_INTERACTIONS = re.compile(r"POST /(?P<version>v1|v1beta|v1alpha)/interactions")
 _KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
 _STATUS = {BadRequest: 400, BudgetSpent: 402, UsageError: 403, Stopped: 410}
 _FINAL = {"x-should-retry": "false"}  # Whatever is worth another try has had it here already.
@@ -42,9 +46,9 @@ _STOPPED = "The run was stopped."
 
 
 class Gateway(AbstractContextManager["Gateway"]):
-    """`model` serves every name that a program asks for, except those in `keep`.
+    """It serves a program's names as `Routing` says.
 
-    `named` are the other models that the user named: their providers may serve a program's own names.
+    A metric's calls go to `judge_model`, or else to the model that they name, or else to `reflector`.
     """
 
     def __init__(
@@ -52,16 +56,20 @@ class Gateway(AbstractContextManager["Gateway"]):
         models: Models,
         *,
         model: str | None,
+        provider: str | None = None,
         meter: Meter | None = None,
         keep: Collection[str] = (),
         hosts: Sequence[str] = (),
         judge_model: str | None = None,
+        reflector: str | None = None,
         embedding_model: str | None = None,
         named: Collection[str | None] = (),
     ) -> None:
         self.meter = meter or Meter()
-        routing = Routing(model, keep, models.notify, (*named, judge_model), embedding_model)
-        self._upstream = Upstream(models, routing, self.meter, judge_model)
+        routing = Routing(
+            model, keep, models.notify, (*named, judge_model, reflector), embedding_model, provider
+        )
+        self._upstream = Upstream(models, routing, self.meter, judge_model, reflector)
         self._sessions: dict[str, Session] = {}
         self._proxy = Proxy(hosts, self._sessions)
         self._calls: set[asyncio.Task[Any]] = set()
@@ -86,7 +94,7 @@ class Gateway(AbstractContextManager["Gateway"]):
 
     @contextmanager
     def session(self, seed: int, model: str | None = None) -> Iterator[Session]:
-        """One rollout's credentials, good until the block ends. `model` replaces the gateway's for it."""
+        """One rollout's credentials, good until the block ends. `model` comes before the gateway's."""
         token = secrets.token_hex(20)
         self._sessions[token] = session = Session(Credentials(self.url, token), seed, model)
         try:
@@ -138,19 +146,22 @@ class Gateway(AbstractContextManager["Gateway"]):
             await (call.count_tokens(request) if path["counting"] else call.generate(request))
         elif path := _GEMINI.fullmatch(route):
             await _gemini(call, path, await client.json())
+        elif path := _INTERACTIONS.fullmatch(route):
+            await call.generate(Interaction(await client.json(), path["version"], session.conversations))
         elif route == "GET /v1/describe":
             [asked] = parse_qs(scope["query_string"].decode()).get("model", [""])
-            await client.reply(200, asdict(await self._upstream.route(session, asked).profile()))
+            await client.reply(200, asdict(await (await call.route(asked)).profile()))
         elif route in ("GET /v1/models", "GET /models"):
-            name = self._upstream.route(session, None).name
-            entry = {"id": name, "object": "model", "created": 0, "owned_by": ""}
-            await client.reply(200, {"object": "list", "data": [entry]})
+            name = self._upstream.routing.default
+            entries = [{"id": name, "object": "model", "created": 0, "owned_by": ""}] if name else []
+            await client.reply(200, {"object": "list", "data": entries})
         elif route == "POST /v1/finish":
             await client.reply(200, session.finish())
         else:
             problem = (
                 f"The gateway has no {route}: it serves text generation and embeddings. For another API, "
-                "give its own client the host and key with `access = Access(hosts=[...], env=[...])`."
+                "give its own client the host and key with `access = Access(hosts=[...], env=[...])`. Such "
+                "calls are in no cost, and under no cap."
             )
             await client.reply(404, _error(problem, "not_found"))
 
@@ -227,7 +238,7 @@ class _Doorway(asyncio.Protocol):
 
 
 async def _openai(call: Call, path: re.Match[str], body: Json, session: Session) -> None:
-    sdk = "azure" if path["azure"] else "openai"
+    sdk = path["provider"] or ("azure" if path["azure"] else "openai")
     if path["deployment"]:
         body["model"] = path["deployment"]
     if path["route"] == "embeddings":

@@ -15,8 +15,7 @@ from optimizer.core.chunks import Json
 from optimizer.core.errors import LostRollout, OptimizerError
 from optimizer.core.faults import MALFORMED_CALL, OVERFLOW, BadRequest
 from optimizer.core.values import Credentials, Step, Usage
-from optimizer.engine.gateway.formats.base import arguments_of, text_of
-from optimizer.engine.gateway.formats.responses import Conversation
+from optimizer.engine.gateway.formats.base import Conversation, arguments_of, text_of
 from optimizer.engine.models.model import Attempts
 from optimizer.engine.models.prices import Account
 
@@ -35,6 +34,8 @@ class Session:
         """All calls, the metric's included."""
         self.denials: list[str] = []
         """For each host that the proxy refused, a sentence that says how to allow it."""
+        self.notices: dict[str, None] = {}
+        """What a reader of its score should know about how it was served."""
         self.grading = False
         self.ended = threading.Event()
         self.conversations: dict[str, Conversation] = {}

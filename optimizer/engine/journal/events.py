@@ -279,6 +279,8 @@ class RunUsage:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    priced_cost: float | None = None
+    """Where some calls have no price, `cost` is None and this is what the others cost."""
 
 
 @dataclass(frozen=True)

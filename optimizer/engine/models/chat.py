@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 from optimizer.core import chunks, reasoning
 from optimizer.core.chunks import Json, is_json
@@ -16,11 +17,16 @@ from optimizer.engine.models.streams import DONE, PING, Stage, Stream
 from optimizer.engine.models.tokens import LIMITS
 
 Send = Callable[[Model, Outgoing, Attempts], Awaitable[Json]]
+Origin = Literal["own_model", "other_model", "translation", "harness"]
+"""Whose request it is, which decides what may be done to it.
+
+An application's goes to its own model untouched, unless it is refused. For another model, its settings are
+put in that model's words. A translation of ours may lose the `strict` that we gave it. Only the harness's
+and the reflector's get room to think.
+"""
 
 PROBE: Json = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
 _EMBEDDED_MAX_TOKENS = 2048  # A small model that falls into a loop would otherwise fill its context.
-_ROOM_TO_THINK = 16_384
-_NEARLY_ALL = 0.9
 _SURELY_TOO_LONG = 1.5
 """Estimated tokens per token of context: beyond what any tokenizer could save on the estimate."""
 _HOSTED = ("web_search_options", "plugins", "models")
@@ -38,10 +44,12 @@ def check(body: Json) -> None:
             raise BadRequest(f'"{name}" must be a whole number of at least 1, not {body[name]!r}.')
 
 
-async def complete(model: Model, body: Json, attempts: Attempts, send: Send = Model.send) -> Json:
+async def complete(
+    model: Model, body: Json, attempts: Attempts, send: Send = Model.send, origin: Origin = "harness"
+) -> Json:
     """The reply, whose cost also counts the replies that were thrown away."""
     check(body)
-    request = Chat(model, await model.profile(), body)
+    request = Chat(model, await model.profile(), body, origin)
     reply = await send(model, request, attempts)
     if request.made_room(reply, attempts.stream):
         reply = await send(model, request, attempts)
@@ -53,24 +61,27 @@ async def complete(model: Model, body: Json, attempts: Attempts, send: Send = Mo
 class Chat:
     unseen_input = 0
 
-    def __init__(self, model: Model, profile: Profile, body: Json) -> None:
+    def __init__(self, model: Model, profile: Profile, body: Json, origin: Origin = "harness") -> None:
         for fallback in body.get("models") or ():  # OpenRouter would use these in the model's place.
             names.check_allowed(f"{model.name.partition('/')[0]}/{fallback}")
         self._model = model
         self._profile = profile
+        self._origin = origin
+        self._is_own = origin == "own_model"
         self._effort = body.get("reasoning_effort")
         self._limit_name = next((name for name in LIMITS if body.get(name)), LIMITS[0])
         self._own_limit: int | None = body.get(self._limit_name)
-        self._has_room = False
+        self._may_get_room = origin == "harness" and bool(self._own_limit)
         self.limit = self._own_limit or (None if model.provider else _EMBEDDED_MAX_TOKENS)
-        if self._effort not in (None, "none") or self._effort in model.quirks.starved:
+        thinks = self._effort not in (None, "none") or self._effort in model.quirks.starved
+        if thinks and origin == "harness":
             self._add_room()
         messages = [
             histories.for_model(message, model.name) if message.keys() & histories.MARKS else message
             for message in body["messages"]
         ]
         unsent = ("stream", "stream_options", "reasoning_effort" if self._effort is None else "")
-        settings = {key: value for key, value in body.items() if key not in unsent}
+        settings = {key: value for key, value in body.items() if origin == "own_model" or key not in unsent}
         self.body = {**settings, "messages": messages, "model": model.id}
         self.copies: int = body.get("n") or 1
         kinds = [tool.get("type") or "function" for tool in body.get("tools") or ()]
@@ -85,15 +96,21 @@ class Chat:
                 self._limit_name: limit
             }
         if stream:
-            body = {**body, "stream": True, "stream_options": {"include_usage": True}}
+            options = {**(body.get("stream_options") or {}), "include_usage": True}
+            body = {**body, "stream": True, "stream_options": options}
+        # The plainest dialect is the one that is put in no other words.
+        dialect = replace(self._profile, server="openai", schemas=True) if self._is_own else self._profile
         while True:
             sent, by_responses = body, False
-            if quirks.learned or "reasoning_effort" in body or "response_format" in body:
-                sent, by_responses = quirks.adapt(body, self._profile), quirks.needs_responses(body)
+            has_dialects = "reasoning_effort" in body or "response_format" in body
+            if quirks.learned or (has_dialects and not self._is_own):
+                sent, by_responses = quirks.adapt(body, dialect), quirks.needs_responses(body)
             try:
                 reply = await self._fetch(endpoint, sent, by_responses, stream)
             except Fault as fault:
-                mended = quirks.mend(body, sent, by_responses, fault, self._profile)
+                mended = quirks.mend(body, sent, by_responses, fault, dialect)
+                if not mended and self._origin == "translation":
+                    mended = quirks.loosened(body, fault)
                 if not mended or (stream and stream.begun):
                     raise
                 body = mended
@@ -110,29 +127,27 @@ class Chat:
 
     def made_room(self, reply: Json, stream: Stream | None) -> bool:
         """Whether thinking took room that the answer needed, so that the request is now to go with more."""
-        if self._has_room or not self._own_limit or (stream and stream.begun):
+        if not (self._may_get_room and self._own_limit) or (stream and stream.begun):
             return False
-        if not _is_starved(reply, self._own_limit):
+        if not reasoning.used_up(reply, self._own_limit):
             return False
         self._add_room()
         self._model.quirks.starved.add(self._effort)
         self._model.quirks.tell(
-            "used up a request's max_tokens on thinking, so it is given room to think on top of that limit. "
-            "A program that calls it without the gateway or llm() needs a higher limit of its own."
+            "used up the max_tokens of llm() on thinking, so it gets room on top of that."
         )
         return True
 
     def _add_room(self) -> None:
-        """A program's limit is meant for the answer, but providers count the thinking in it."""
-        self._has_room = True
+        """The harness's limit is meant for the answer, but providers count the thinking in it."""
+        self._may_get_room = False
         if self.limit:
-            self.limit += min(_ROOM_TO_THINK, self._profile.context_tokens // 2)
+            self.limit += min(reasoning.ROOM, self._profile.context_tokens // 2)
 
     async def _fetch(self, endpoint: Endpoint, sent: Json, by_responses: bool, stream: Stream | None) -> Json:
         url = endpoint.url + ("/responses" if by_responses else "/chat/completions")
         request = responses.request_of(sent) if by_responses else sent
-        may_starve = bool(self._own_limit) and not self._has_room
-        reader = stream and _Reader(stream, self._model.name, by_responses, may_starve)
+        reader = stream and _Reader(stream, self._model.name, by_responses, self._may_get_room)
         try:
             if reader:
                 await endpoint.stream(url, request, reader.take)
@@ -140,10 +155,12 @@ class Chat:
             reply = await endpoint.fetch(url, request)
             reply = _completion(responses.completion_of(reply) if by_responses else reply, self._model.name)
         except Fault as fault:
+            if self._origin != "harness" and tokens.limit_of(sent)[1] == self._own_limit:
+                raise  # The application would get this error wherever it ran.
             reply = _cut_off(fault, sent)
             if reader:
                 await reader.take_whole(reply)
-        return _with_answer_from_thought(reply) if "response_format" in sent else reply
+        return _with_answer_from_thought(reply) if "response_format" in sent and not self._is_own else reply
 
     def _refuse_if_truncated(self, reply: Json) -> None:
         """Ollama drops what does not fit, and answers what is left."""
@@ -297,15 +314,3 @@ def _cut_off(fault: Fault, sent: Json) -> Json:
     choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "length"}
     usage = {"completion_tokens": limit, "completion_tokens_details": {"reasoning_tokens": limit}}
     return {"object": "chat.completion", "model": sent["model"], "choices": [choice], "usage": usage}
-
-
-def _is_starved(reply: Json, limit: int) -> bool:
-    choice, usage = reply["choices"][0], reply["usage"]
-    if choice.get("finish_reason") != "length":
-        return False
-    message = choice["message"]
-    content = str(message.get("content") or "")
-    counted = count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
-    shown = reasoning.text(message) or content.lstrip().startswith("<think>")
-    silent = not content and not message.get("tool_calls")
-    return bool(counted or shown or (silent and usage["completion_tokens"] >= limit * _NEARLY_ALL))

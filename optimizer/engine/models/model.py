@@ -82,7 +82,9 @@ class Model:
         self.warned_at = -float("inf")
         """When the user was last told of an outage."""
         self._given = given
+        self._objection: str | None = None
         self._surveying = asyncio.Lock()
+        self._checking = asyncio.Lock()
         self._connecting = threading.Lock()
         self._closed = False
 
@@ -131,7 +133,10 @@ class Model:
     def _charge(self, request: Outgoing, completion: Json, attempts: Attempts) -> Json:
         usage = prices.settled_usage(request.body, completion, self.price)
         for account in (attempts.account, *attempts.payers):
-            account.add(usage)
+            account.add(usage, free=self.free)
+        for name, used in completion.get("delegated", ()):  # Requests that the provider made on the way.
+            other = name and Model(f"{self.name.partition('/')[0]}/{name}", self._given, 0, self.notify)
+            (other or self)._charge(request, {"choices": [], "usage": used}, attempts)
         return usage
 
     @property
@@ -164,6 +169,17 @@ class Model:
             with suppress(UsageError):  # The first call will say what is wrong.
                 self.surveyed = self.surveyed or await discovery.survey(self)
         return self.surveyed or discovery.guess(self.name, self.provider)
+
+    async def objection(self) -> str:
+        """Why it cannot be used, or "" if it can. That is found out once, and costs nothing."""
+        async with self._checking:
+            if self._objection is None:
+                try:
+                    await discovery.check(self, await asyncio.to_thread(self.connect))
+                    self._objection = ""
+                except UsageError as error:
+                    self._objection = str(error)
+            return self._objection
 
     def connect(self) -> Endpoint:
         """Reads the address anew, since a user's tests may point one name at server after server.

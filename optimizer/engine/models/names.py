@@ -123,9 +123,8 @@ _PRESETS = (
 PROVIDERS = {preset.prefix: preset for preset in _PRESETS}
 
 VARIABLES = frozenset(
-    {f"{prefix.upper()}_{ending}" for prefix in PROVIDERS for ending in ("BASE_URL", "API_KEY")}
+    {f"{prefix.upper()}_{ending}" for prefix in PROVIDERS for ending in ("BASE_URL", "API_BASE", "API_KEY")}
     | {name for preset in _PRESETS for name in (*preset.url_variables, *preset.key_variables)}
-    | {"OPENAI_API_BASE", "ANTHROPIC_API_BASE"}
 )
 """Every variable that holds a provider's key or address."""
 

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 _MILLION = 1e6
 _SAMPLE = 1000
 """Tokens by which a rate is read from the list: too few to reach a long prompt's dearer tier."""
-_TIERS = ("service_tier", "speed")
+_TIERS = {"service_tier": "service_tier", "serviceTier": "service_tier", "speed": "speed"}
+"""The fields that choose dearer or cheaper service, and what the list calls them."""
+_MEDIA = ("image", "audio")
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,14 @@ class Price:
     def cost(self, input_tokens: int, output_tokens: int) -> float:
         return (self.input * input_tokens + self.output * output_tokens) / _MILLION
 
-    def of(self, usage: Json) -> float:
-        """The cost of a completion's usage."""
+    def of(self, usage: Json, *, caching: bool = True) -> float:
+        """The cost of a completion's usage, or what it would have been without a prompt cache."""
         read, written = usage["prompt_tokens"], usage["completion_tokens"]
         if self.listed is None:
             return self.cost(read, written)
         details = usage.get("prompt_tokens_details") or {}
-        cached = min(count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")), read)
-        stored = min(count(details.get("cache_write_tokens")), read - cached)
+        cached = cached_tokens(usage) if caching else 0
+        stored = min(count(details.get("cache_write_tokens")), read - cached) if caching else 0
         counts = {
             "input_tokens": read,
             "output_tokens": written,
@@ -51,6 +53,10 @@ class Price:
             "input_audio_tokens": 0 if cached or stored else min(count(details.get("audio_tokens")), read),
             "web_searches": count(usage.get("web_searches")),
         }
+        for medium in _MEDIA:
+            made = count((usage.get("completion_tokens_details") or {}).get(f"{medium}_tokens"))
+            counts[f"output_{medium}_tokens"] = min(made, written)
+            written -= min(made, written)
         return float(_calculate(self.listed, usage, counts)["total_price"])
 
     def at_most(self, input_tokens: int, request: Json) -> "Price":
@@ -61,9 +67,10 @@ class Price:
         stored = {"cache_write_tokens": input_tokens}
         if '"ttl": "1h"' in json.dumps(request):
             stored["cache_write_1h_tokens"] = input_tokens
-        bills = [_calculate(self.listed, request, counts | more) for more in ({}, stored)]
+        media = [{f"output_{medium}_tokens": _SAMPLE} for medium in _MEDIA]
+        bills = [_calculate(self.listed, request, counts | more) for more in ({}, stored, *media)]
         reading = max(bill["input_price"] for bill in bills)
-        writing = bills[0]["output_price"]
+        writing = max(bill["output_price"] for bill in bills)
         return Price(float(reading) / input_tokens * _MILLION, float(writing) / _SAMPLE * _MILLION)
 
 
@@ -73,23 +80,35 @@ class Account:
     def __init__(self) -> None:
         self.usage = Usage()
         self.spent = 0.0
+        self.cached_tokens = 0
+        self.cache_discount = 0.0
 
-    def add(self, bill: Json) -> None:
-        """`bill` is a completion's settled usage."""
+    def add(self, bill: Json, *, free: bool) -> None:
+        """`bill` is a completion's settled usage. Only a `free` model's may lack a cost and hide none."""
         so_far = self.usage
         self.spent += bill.get("cost", 0)
+        self.cached_tokens += cached_tokens(bill)
+        self.cache_discount += bill.get("cache_discount", 0)
+        is_whole = so_far.priced_cost is None and (free or "cost" in bill)
         self.usage = Usage(
             so_far.model_calls + 1,
             so_far.input_tokens + bill["prompt_tokens"],
             so_far.output_tokens + bill["completion_tokens"],
-            self.spent if "cost" in bill else so_far.cost,
+            cost=(self.spent if "cost" in bill else so_far.cost) if is_whole else None,
+            priced_cost=None if is_whole else self.spent,
         )
+
+
+def cached_tokens(usage: Json) -> int:
+    details = usage.get("prompt_tokens_details") or {}
+    cached = count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
+    return min(cached, count(usage["prompt_tokens"]))
 
 
 def _calculate(model: "Listed", tiers: Json, counts: dict[str, int]) -> Any:
     import genai_prices
 
-    context = {name: tiers[name] for name in _TIERS if isinstance(tiers.get(name), str)}
+    context = {name: tiers[key].lower() for key, name in _TIERS.items() if isinstance(tiers.get(key), str)}
     return model.get_prices(datetime.now(UTC), context).calc_price(genai_prices.Usage(**counts))
 
 
@@ -157,10 +176,25 @@ def settled_usage(body: Json, completion: Json, price: Price | None) -> Json:
     hidden = count(usage.get("total_tokens")) - usage["prompt_tokens"] - usage["completion_tokens"]
     usage["completion_tokens"] += max(hidden, 0)
     usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
-    reported = usage.pop("cost", None)
-    billed = isinstance(reported, int | float) and 0 <= reported < math.inf
-    if billed and (price is None or price.listed):
+    reported = _reported_cost(usage)
+    usage.pop("cost", None)
+    usage.pop("cache_discount", None)
+    if price:
+        # The tier that served it counts, and only where the reply is silent the one that was asked for.
+        tiers = [{key: told[key] for key in _TIERS if told.get(key)} for told in (body, completion, usage)]
+        served = {**usage, **dict.fromkeys(_TIERS), **(tiers[2] or tiers[1] or tiers[0])}
+        usage["cost"] = price.of(served)
+        if cached_tokens(usage) or (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens"):
+            usage["cache_discount"] = price.of(served, caching=False) - usage["cost"]
+    if reported is not None and (price is None or price.listed):
         usage["cost"] = reported
-    elif price:
-        usage["cost"] = price.of({"service_tier": completion.get("service_tier"), **usage})
     return usage
+
+
+def _reported_cost(usage: Json) -> float | None:
+    """With the user's own key for the provider behind it, OpenRouter's `cost` is only its fee."""
+    parts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok"):
+        parts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    is_told = all(isinstance(part, int | float) and 0 <= part < math.inf for part in parts)
+    return float(sum(parts)) if is_told else None

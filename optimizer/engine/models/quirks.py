@@ -102,6 +102,17 @@ class Quirks:
             self._step_down(body, sent, profile)
         return body if self.adapt(body, profile) != sent else None
 
+    def loosened(self, body: Json, fault: Fault) -> Json | None:
+        """`body` without `strict`, if its schema is one that the endpoint cannot enforce."""
+        wanted = (body.get("response_format") or {}).get("json_schema") or {}
+        if not (wanted.get("strict") and _BAD_SCHEMA.search(fault.text)):
+            return None
+        self.tell("cannot enforce a schema of the program's, so it is only asked to keep to it.")
+        return {
+            **body,
+            "response_format": {"type": "json_schema", "json_schema": {**wanted, "strict": False}},
+        }
+
     def learn_sampling(self, body: Json, sent: Json, fault: Fault) -> bool:
         """Whether a request in the provider's own format was refused for a setting that it can do without."""
         name = fault.cause == "request" and _refused_setting(fault, sent, SAMPLING)

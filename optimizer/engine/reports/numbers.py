@@ -1,5 +1,8 @@
 """Scores and dollars in words, the same in the terminal, the report and the service's pages."""
 
+from optimizer.core.values import Usage
+from optimizer.engine.journal.events import RunUsage
+
 MOST_DIGITS = 6
 """What differs from 0 or 100 only beyond these is an error of arithmetic, not a score."""
 
@@ -35,6 +38,11 @@ def dollars(cost: float | None) -> str:
     if cost >= 0.001:
         return f"${cost:.4f}"
     return f"${cost:.6f}" if cost >= 1e-6 else "under $0.000001"
+
+
+def cost(usage: Usage | RunUsage) -> str:
+    """A part never passes for the whole."""
+    return f"at least {dollars(usage.priced_cost)}" if usage.priced_cost else dollars(usage.cost)
 
 
 def counted(number: int, noun: str) -> str:

@@ -72,6 +72,7 @@ def templates() -> Environment:
     environment.filters.update(
         amount=wording.amount,
         dollars=numbers.dollars,
+        cost=numbers.cost,
         ends=_ends,
         percent=numbers.percent,
         points=numbers.points,

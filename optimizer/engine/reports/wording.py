@@ -90,6 +90,8 @@ def _optimized(result: Result) -> Headline:
         return Headline(
             "No gain", f"The search found nothing {sought}, so the baseline stays the winner.", "plain"
         )
+    if result.margin is not None and result.saving is None:
+        return Headline("No gain", "No saving can be claimed, so the baseline stays the winner.", "plain")
     meaning = f"The search's best was not {sought} on fresh rollouts, so the baseline stays the winner."
     return Headline("No gain", meaning, "plain")
 
@@ -113,6 +115,14 @@ def saved(saving: Saving) -> str:
     before, after = (amount(mean, saving.of) for mean in (saving.baseline, saving.challenger))
     interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"
     return f"A rollout went from {before} to {after}, a saving of {percent(saving.mean)} ({interval})."
+
+
+def needed(model: str | None) -> str:
+    """What --move-to named, in words."""
+    return " and ".join(
+        f"{new} in place of {old}" if old else f"the model {new}"
+        for old, _, new in (entry.rpartition("=") for entry in (model or "").split(","))
+    )
 
 
 def amount(value: float | None, of: str) -> str:
@@ -185,4 +195,4 @@ def _limits(result: Result) -> Iterator[str]:
     if result.more_pairs:
         yield f"About {counted(result.more_pairs, 'more pair')} of rollouts would probably settle it."
     if result.winner.candidate and result.winner.model not in (None, result.baseline.model):
-        yield f"The winner needs the model {result.winner.model}."
+        yield f"The winner needs {needed(result.winner.model)}."

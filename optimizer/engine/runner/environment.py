@@ -19,11 +19,16 @@ OFFLINE = {
 _DEFAULTS = {"OPENAI_API_VERSION": "2024-10-21"}
 """Azure's client does not start without one."""
 _OTHER_SDKS = (
-    (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")),
-    (("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-    (("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
+    ({"ANTHROPIC_BASE_URL": "", "ANTHROPIC_API_BASE": ""}, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")),
+    ({"GOOGLE_GEMINI_BASE_URL": "", "GEMINI_API_BASE": "/v1beta"}, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    ({"AZURE_OPENAI_ENDPOINT": "", "AZURE_API_BASE": ""}, ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY")),
 )
-"""The variables in which each looks for its address, and for its key."""
+"""The variables in which each looks for its address, with their paths on the gateway, and for its key.
+
+Those that end in API_BASE are LiteLLM's.
+"""
+_COMPATIBLE = ("deepseek", "groq", "mistral", "openrouter")
+"""Their clients speak OpenAI's format, and get a path that says whose they are."""
 
 
 def declared(access: Access) -> dict[str, str]:
@@ -44,7 +49,7 @@ def variables(
     """
     access = source.access
     own = declared(access)
-    gateway = _gateway(models, own)
+    gateway = _gateway(models, own) | (_compatible(source, from_file, models) if proxy else {})
     given = _settings(from_file, gateway, models.token) | own
     if proxy:
         trust = certificates.variables() if access.hosts else {}
@@ -74,8 +79,21 @@ def _gateway(credentials: Credentials, own: dict[str, str]) -> dict[str, str]:
     found |= dict.fromkeys(("OPTIMIZE_GATEWAY_TOKEN", "OPENAI_API_KEY"), token)
     for addresses, keys in _OTHER_SDKS:
         if own.keys().isdisjoint(keys):  # A program that declares the key reaches its provider by itself.
-            found |= dict.fromkeys(addresses, url.removesuffix("/v1"))
+            found |= {name: url.removesuffix("/v1") + path for name, path in addresses.items()}
             found |= {key: token for key in keys if key.endswith("_API_KEY")}
+    return found
+
+
+def _compatible(source: Source, from_file: FileVariables, credentials: Credentials) -> dict[str, str]:
+    """Only for a provider that is in use, since a program may choose one by the keys that it finds."""
+    found: dict[str, str] = {}
+    for provider in _COMPATIBLE:
+        prefix = provider.upper()
+        key = f"{prefix}_API_KEY"
+        is_in_use = key in os.environ or key in from_file or any(provider in name for name in source.imports)
+        if is_in_use and key not in source.access.env:
+            address = f"{credentials.url.removesuffix('/v1')}/{provider}"
+            found |= {f"{prefix}_BASE_URL": address, f"{prefix}_API_BASE": address, key: credentials.token}
     return found
 
 

@@ -5,19 +5,25 @@ import math
 from dataclasses import replace
 from typing import Literal
 
-from optimizer.engine.journal.events import Compared, Comparison, Noted
+from optimizer.engine.journal.events import Compared, Comparison, Noted, RolledOut, Side
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program.targets import Source
 from optimizer.engine.reports import summary
 from optimizer.engine.reports.numbers import percent
 from optimizer.engine.runs import sweep
 from optimizer.engine.runs.preparation import Setup
+from optimizer.engine.scoring.caching import CacheDiscounts
 from optimizer.engine.scoring.evaluator import Evaluator
 from optimizer.engine.verdict import power, rounds
 from optimizer.engine.verdict.harms import Harms
 from optimizer.engine.verdict.pairs import Pairs
 from optimizer.engine.verdict.slices import find_slices
 from optimizer.engine.verdict.splits import REPEATED_PAIRS, Splits
+
+_OWN_CACHE = (
+    "The two sides shared the provider's prompt cache. Each side's cost is what it would pay with a warm "
+    "cache to itself, so the two do not add up to the bill."
+)
 
 
 def run(setup: Setup, resumed: Journal | None) -> None:
@@ -57,13 +63,29 @@ def _metric(source: Source) -> list[str]:
     return found
 
 
+def _with_fair_costs(journal: Journal) -> Comparison:
+    cache = CacheDiscounts()
+    for record in journal.all(RolledOut):
+        cache.add(record)
+    unearned = cache.unearned()
+    if any(round(dollars, 9) for dollars in unearned.values()):
+        journal.append(Noted(_OWN_CACHE))
+
+    def charged(side: Side, dollars: float) -> Side:
+        cost = side.usage.cost
+        return side if cost is None else replace(side, usage=replace(side.usage, cost=cost + dollars))
+
+    found = summary.comparison(journal)
+    return replace(found, a=charged(found.a, unearned[0]), b=charged(found.b, unearned[1]))
+
+
 def _conclude(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparison:
     pairs = _pairs(evaluator, splits)
     held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
     for notice in [*held.notices, *_learnt_notice(splits, pairs)]:
         evaluator.journal.append(Noted(notice))
     found = replace(
-        summary.comparison(evaluator.journal),
+        _with_fair_costs(evaluator.journal),
         status="finished",
         evidence=splits.evidence,
         faults=pairs.faults,

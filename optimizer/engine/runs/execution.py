@@ -19,7 +19,7 @@ from optimizer.engine.reports.summary import spending
 from optimizer.engine.runs import live, pace, stored_tasks
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.budget import Budget
-from optimizer.engine.scoring.evaluator import Sides, World
+from optimizer.engine.scoring.evaluator import World
 from optimizer.engine.verdict import rounds
 from optimizer.engine.verdict.splits import Splits
 
@@ -48,6 +48,8 @@ def create(setup: Setup) -> Journal:
     )
     journal = setup.afterwards.enter_context(setup.caller.home.create(start, source.files))
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)
+    if setup.spent.model_calls:
+        journal.append(Spent(setup.spent))
     for other in others:
         write_files({journal.folder / AGAINST / name: data for name, data in other.source.files.items()})
     return journal
@@ -65,10 +67,11 @@ def running(
     options = setup.options
     with ExitStack() as stack:
         stack.enter_context(claim(journal))
+        used = spending(journal)[0]
         budget = Budget(
             plan.max_rollouts,
             plan.reserved if setup.kind == "optimization" else 0,
-            Meter(options.max_cost, spending(journal)[0].cost or 0.0),
+            Meter(options.max_cost, used.cost or used.priced_cost or 0.0),
             options.max_cost,
             options.max_time,
             setup.began - _seconds_run(journal),
@@ -88,8 +91,7 @@ def running(
             stack.enter_context(connect(program, setup.models, options, budget.meter))
             for program in setup.programs
         ]
-        challenger = replace(worlds[-1], model=options.move_to or options.against_model)
-        yield Sides(worlds[0], challenger), budget
+        yield live.sides(worlds, is_for_search=setup.kind == "optimization"), budget
 
 
 @contextmanager

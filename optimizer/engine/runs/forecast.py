@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from optimizer.core.values import Usage
 from optimizer.engine.journal.events import Planned, RolledOut, RunUsage
+from optimizer.engine.models.routing import UNNAMED, replacement
 from optimizer.engine.runs import pace, planning
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import agreement, baseline
@@ -54,7 +54,7 @@ def dry_run(setup: Setup) -> Forecast:
     planned = planning.announce(setup, splits, plan.cap)
     rollout_seconds = fmean(record.ended - record.started for record in records)
     seconds = pace.expected_seconds(planned, rollout_seconds, setup.workers)
-    used = sum((record.usage for record in records), Usage())
+    used = sum((record.usage for record in records), setup.spent)
     return Forecast(
         plan=planned,
         sampled=len(records),
@@ -70,22 +70,36 @@ def _expected_cost(setup: Setup, splits: Splits, cap: int, records: Sequence[Rol
     read = fmean(usage.input_tokens for usage in usages)
     written = fmean(usage.output_tokens for usage in usages)
     shown = splits.minibatch * (read + written) + REFLECTION_PROMPT_TOKENS
-    reflection = _cost_on(setup, "reflector", shown, REFLECTION_REPLY_TOKENS)
-    on_agent = _cost_on(setup, "agent", read, written)
-    moved = _cost_on(setup, "moved", read, written) if setup.options.move_to else on_agent
-    if reflection is None or on_agent is None or moved is None:
+    reflection = _cost_on(setup, setup.roles["reflector"], shown, REFLECTION_REPLY_TOKENS)
+    moving = _cost_of_moving(setup, records)
+    if (
+        reflection is None
+        or moving is None
+        or any(record.usage.priced_cost is not None for record in records)
+    ):
         return None
     # As it was billed, so with a judge's calls.
     rollout = fmean(record.usage.cost or 0 for record in records)
     # All but the baseline's: its half of the test, its validation, and the answers that are agreed with.
     references = len(splits.train) + len(splits.val) + len(splits.test) if splits.agreement else 0
     of_candidates = max(0, cap - len(splits.test) * splits.repeats - len(splits.val) - references)
-    total = cap * rollout + of_candidates * (moved - on_agent) + splits.proposals(cap) * reflection
+    total = cap * rollout + of_candidates * moving + splits.proposals(cap) * reflection
     return min(total, math.inf if setup.options.max_cost is None else setup.options.max_cost)
 
 
-def _cost_on(setup: Setup, role: str, read: float, written: float) -> float | None:
-    name = setup.roles[role]
+def _cost_of_moving(setup: Setup, records: Sequence[RolledOut]) -> float | None:
+    """What --move-to adds to the cost of a rollout."""
+    move, added = replacement(setup.options.move_to), 0.0
+    for step in (step for record in records for step in record.outcome.steps if step.kind == "model"):
+        if step.usage and (new := move.of(step.input.get("model") or UNNAMED)):
+            moved = _cost_on(setup, new, step.usage.input_tokens, step.usage.output_tokens)
+            if moved is None:
+                return None
+            added += moved - step.usage.least_cost
+    return added / len(records)
+
+
+def _cost_on(setup: Setup, name: str, read: float, written: float) -> float | None:
     if price := setup.models[name].price:
         return price.cost(round(read), round(written))
     return 0.0 if setup.models.describe(name).free else None

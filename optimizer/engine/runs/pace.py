@@ -35,7 +35,7 @@ def advice(setup: Setup, plan: Planned, seconds: float) -> list[str]:
     """What would be faster, for a run that is long enough to care."""
     if seconds < WORTH_ADVICE:
         return []
-    if setup.models.describe(setup.roles["agent"]).free:
+    if setup.agent.free:
         ways = ["a hosted model or a server with a GPU (--model openai/NAME), which runs many at a time"]
     else:
         ways = [f"more rollouts at a time (--workers {2 * setup.workers}), if the provider allows it"]

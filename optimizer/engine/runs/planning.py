@@ -90,7 +90,7 @@ def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Pl
 def sample(setup: Setup, cases: Sequence[Case], spent: float = 0.0) -> list[RolledOut]:
     """Rollouts of the baseline that are stored nowhere."""
     loaded, options, stop = setup.loaded, setup.options, setup.caller.stop
-    meter = Meter(options.max_cost, spent)
+    meter = Meter(options.max_cost, spent + setup.spent.least_cost)
     budget = Budget(len(cases), 0, meter, options.max_cost, options.max_time, setup.began, setup.workers)
     with (
         tempfile.TemporaryDirectory() as folder,

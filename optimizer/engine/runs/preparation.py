@@ -4,19 +4,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Any
 
 from optimizer.core.errors import UsageError
+from optimizer.core.profile import Profile
+from optimizer.core.values import Usage
 from optimizer.engine.gateway.declared import cost_caveat
 from optimizer.engine.journal.events import Event, Noted, RunKind
 from optimizer.engine.journal.home import Home, new_run_id
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models, is_embedded
+from optimizer.engine.models.meter import Meter
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest
-from optimizer.engine.runs import live
+from optimizer.engine.runs import live, roles
 from optimizer.engine.runs.loading import LoadedProgram, inspect, require_metric, start_runner
 from optimizer.engine.search.engine import check_optimizer
 
@@ -47,15 +51,21 @@ class Setup:
     began: float
     afterwards: ExitStack
     """Closed last, so that the model is unloaded before MLflow is waited for."""
+    spent: Usage = field(default_factory=Usage)
+    """On finding out which models the program calls."""
 
     @property
     def loaded(self) -> LoadedProgram:
         return self.programs[0]
 
     @property
+    def agent(self) -> Profile:
+        return roles.agent_profile(self.models, self.roles)
+
+    @property
     def workers(self) -> int:
         """A server on the user's own hardware gains nothing from more requests than it has slots."""
-        profile = self.models.describe(self.roles["agent"])
+        profile = self.agent
         return self.options.workers or (profile.batch if profile.free else live.REMOTE_WORKERS)
 
     @property
@@ -74,18 +84,18 @@ def prepare(
     began = time.monotonic()
     if kind == "optimization":
         check_optimizer(options.optimizer, sources[0].targets)
-    roles = live.roles(sources[0], options, rewrites=kind == "optimization")
+    serving = roles.assign(sources[0], options, rewrites=kind == "optimization")
     if kind == "comparison":
-        roles["against"] = options.against_model or live.agent_model(sources[-1], options)
-    embedded = {name for name in roles.values() if is_embedded(name)}
+        serving["against"] = options.against_model or roles.agent(sources[-1], options)
+    wanted = roles.models_in(serving.values())
     models = Models(
         price=options.price, patience=options.patience, notify=lambda text: caller.listener(Noted(text))
     )
     with ExitStack() as afterwards, ExitStack() as started, models:
         runners = [started.enter_context(start_runner(source, options, caller.home)) for source in sources]
         # Endpoints are checked while the sandbox warms up; a download waits until the program is known good.
-        live.check(models, set(roles.values()) - embedded, options)
-        live.check_prices(models, sources[0], options, roles["agent"])
+        roles.check(models, filterfalse(is_embedded, wanted), options)
+        roles.check_prices(models, sources[0], options, serving["agent"])
         programs = []
         for source, runner in zip(sources, runners, strict=True):
             programs.append(inspect(source, runner, options, resumed, caller.tasks))
@@ -93,10 +103,31 @@ def prepare(
         if len(programs) > 1:
             _pair_up(*programs)
         loading_began = time.monotonic()
-        live.check(models, embedded, options)
+        roles.check(models, filter(is_embedded, wanted), options)
         loading_time = time.monotonic() - loading_began
         run_id = resumed.folder.name if resumed else options.run_id or new_run_id()
-        yield Setup(run_id, kind, programs, models, options, roles, caller, began + loading_time, afterwards)
+        setup = Setup(
+            run_id, kind, programs, models, options, serving, caller, began + loading_time, afterwards
+        )
+        yield _with_reflector(setup) if kind == "optimization" and not resumed else setup
+
+
+def _with_reflector(setup: Setup) -> Setup:
+    """Where the reflector follows from the program, the options name it, for the judge and for a resume."""
+    options = setup.options
+    used: list[Usage] = []
+    reflector = setup.roles.get("reflector")
+    if reflector is None:
+        with live.connect(setup.loaded, setup.models, options, Meter(options.max_cost), used.append) as world:
+            reflector = world.main_model()
+    elif options.model or reflector == "local":
+        return setup
+    return replace(
+        setup,
+        options=replace(options, reflection_model=reflector),
+        roles={**setup.roles, "reflector": reflector},
+        spent=sum(used, Usage()),
+    )
 
 
 def _pair_up(a: LoadedProgram, b: LoadedProgram) -> None:

@@ -10,7 +10,7 @@ from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
 from optimizer.engine.reports.summary import Summary, result, summarize
-from optimizer.engine.reports.wording import harms
+from optimizer.engine.reports.wording import harms, needed
 
 
 def show(run_id: str, home: Home) -> Summary:
@@ -64,6 +64,6 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
         Path(start.program), found.baseline.values, chosen.values, start.root, start.import_roots
     )
     if chosen.model not in (None, found.baseline.model):
-        advice = f"These values were measured on {chosen.model}. Switch the program to that model too."
+        advice = f"These values were measured with {needed(chosen.model)}. Switch the program to that too."
         warnings.warn(advice, Notice, stacklevel=3)
     return changed

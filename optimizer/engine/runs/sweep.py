@@ -83,4 +83,5 @@ def swept(
             raise Stopped(
                 f"{spent} To go on: optimize resume {journal.folder.name} with a larger --max-{spent.cap}."
             ) from spent
+        evaluator.model_watch.require_calls()
         yield evaluator

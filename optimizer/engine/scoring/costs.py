@@ -16,11 +16,14 @@ def measure(options: Options) -> Measure | None:
 
 
 def cost_of(record: RolledOut, measure: Measure) -> float:
-    """In dollars, tokens or seconds."""
+    """In dollars, tokens or seconds. Dollars are without a cache's discount, which favours the later run."""
     if measure == "time":
         return record.ended - record.started
     usage = agent_usage(record)
-    return (usage.cost or 0.0) if measure == "cost" else usage.input_tokens + usage.output_tokens
+    if measure == "tokens":
+        return usage.input_tokens + usage.output_tokens
+    discount = sum(step.cache_discount for step in record.outcome.steps if step.kind == "model")
+    return usage.least_cost + discount
 
 
 def agent_usage(record: RolledOut) -> Usage:

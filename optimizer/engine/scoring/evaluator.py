@@ -15,6 +15,7 @@ from optimizer.core.values import Outcome, Task, Usage, Values
 from optimizer.engine.journal.events import Proposed, RolledOut
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.scoring.budget import Budget
+from optimizer.engine.scoring.model_watch import ModelWatch
 from optimizer.engine.scoring.watch import Watch
 
 T = TypeVar("T")
@@ -108,6 +109,7 @@ class Evaluator:
         self.candidates: list[Candidate] = []
         self._by_values: dict[str, Candidate] = {}
         self._watch = Watch(journal)
+        self.model_watch = ModelWatch(journal)
         self._pool = ThreadPoolExecutor(budget.workers, "rollout")
 
     def find(self, values: Values) -> Candidate | None:
@@ -125,8 +127,9 @@ class Evaluator:
         """Each candidate's scores on the cases. A batch that the budget cannot finish is not begun."""
         wanted = [
             (candidate, case)
-            for turn in self._turns(list(dict.fromkeys(cases)))
-            for candidate in candidates
+            for number, turn in enumerate(self._turns(list(dict.fromkeys(cases))))
+            # Whoever goes second finds a warm cache, so that too goes by turns.
+            for candidate in (candidates[::-1] if number % 2 else candidates)
             for case in turn
             if case not in candidate.scores
         ]
@@ -135,6 +138,7 @@ class Evaluator:
         for (candidate, case), outcome in zip(wanted, outcomes, strict=True):
             candidate.keep(case, outcome)
         self._watch.check()
+        self.model_watch.check()
         return [[candidate.scores[case] for case in cases] for candidate in candidates]
 
     def record(self, candidate: Candidate, case: Case) -> RolledOut | None:
@@ -188,6 +192,7 @@ class Evaluator:
         record = self.record(candidate, case) or self._roll_out(candidate, case, phase)
         self.budget.observe(record.usage.cost, record.ended - record.started)
         self._watch.see(record)
+        self.model_watch.see(record)
         return replace(record.outcome, steps=(), output=None)  # A whole batch of these is held at once.
 
     def _roll_out(self, candidate: Candidate, case: Case, phase: Phase, attempt: int = 1) -> RolledOut:

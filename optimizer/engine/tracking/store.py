@@ -14,6 +14,9 @@ from typing import Any
 import mlflow
 import platformdirs
 from mlflow.exceptions import MlflowException
+from mlflow.utils.databricks_utils import get_databricks_host_creds
+from mlflow.utils.rest_utils import http_request_safe
+from mlflow.utils.uri import is_databricks_uri
 
 from optimizer.engine.journal.home import Home
 from optimizer.engine.program.tasks.traces import own_traces
@@ -51,7 +54,9 @@ def experiment_id(client: Any, home: Home, program: str, so_far: str | None) -> 
     named = os.environ.get("MLFLOW_EXPERIMENT_NAME")
     wanted = named or Path(program).stem
     uri = client.tracking_uri
-    artifacts = None if is_server(uri) or uri.startswith("databricks") else artifact_root(home).as_uri()
+    if is_databricks_uri(uri) and not wanted.startswith("/"):
+        wanted = f"{_databricks_home(uri)}/{wanted}"
+    artifacts = None if is_server(uri) or is_databricks_uri(uri) else artifact_root(home).as_uri()
     for number in itertools.count(1):
         name = wanted if number == 1 else f"{wanted} ({number})"
         if (found := client.get_experiment_by_name(name)) is None:
@@ -66,6 +71,12 @@ def experiment_id(client: Any, home: Home, program: str, so_far: str | None) -> 
         if named or found.experiment_id == so_far or not _is_an_applications(client, found.experiment_id):
             break
     return str(found.experiment_id)
+
+
+def _databricks_home(uri: str) -> str:
+    """There an experiment's name is a path. The user's own folder keeps the tasks from other readers."""
+    reply = http_request_safe(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET")
+    return f"/Users/{reply.json()['userName']}"
 
 
 def _is_an_applications(client: Any, experiment: str) -> bool:

@@ -6,10 +6,12 @@ be repeated and loses nothing in silence. It takes one trace's summary a call, b
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from mlflow import entities
 from mlflow.tracing.client import TracingClient
+from mlflow.utils.uri import is_databricks_uri
 
 from optimizer.engine.tracking.traces import Trace, as_text, storable, token_usage
 
@@ -22,10 +24,13 @@ def write(client: Any, experiment: str, parent: str, traces: Sequence[Trace]) ->
     tracing = TracingClient(client.tracking_uri)
     for first in range(0, len(traces), BATCH):
         batch = traces[first : first + BATCH]
-        for trace in batch:
-            tracing.start_trace(_info(trace, experiment, parent))
-        spans = [entities.Span.from_dict(span) for trace in batch for span in trace.spans()]
-        tracing.log_spans(experiment, spans)
+        infos = [tracing.start_trace(_info(trace, experiment, parent)) for trace in batch]
+        spans = [list(map(entities.Span.from_dict, trace.spans())) for trace in batch]
+        if is_databricks_uri(client.tracking_uri):  # It takes spans only into a table, or as a trace's file.
+            for info, own in zip(infos, spans, strict=True):
+                tracing._upload_trace_data(info, entities.TraceData(own))
+        else:
+            tracing.log_spans(experiment, list(chain(*spans)))
         if linked := [trace.id for trace in batch if trace.run != parent]:
             client.link_traces_to_run(linked, parent)
 

@@ -80,6 +80,7 @@ class FinalTest:
 
     def conclude(self, stop_reason: str | None) -> Concluded:
         look = self._run() if self.challenger.id != self.baseline.id else None
+        self.evaluator.model_watch.require_calls()
         reason = self._unmeasured()
         verdict = self._verdict(look) if look and not reason else None
         result = replace(
@@ -219,7 +220,8 @@ class FinalTest:
         if not self.pairs.graded:
             return None
         gain = self.pairs.gain(tail, rare_losses=self.margin is not None)
-        return Look(gain, self.pairs.saving(tail), self.margin, tail)
+        saving = None if self.evaluator.model_watch.merges_models else self.pairs.saving(tail)
+        return Look(gain, saving, self.margin, tail)
 
     def _note_earlier_rounds(self) -> None:
         if reused := len(set(self.splits.test) - set(rounds.unseen_tasks(self.journal, self.splits))):

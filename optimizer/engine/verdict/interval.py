@@ -7,16 +7,19 @@ differences, and Student's t replaces the normal quantile. A streak of three win
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean
 
 from optimizer.engine.journal.events import Evidence, Gain, Saving
 from optimizer.engine.scoring.costs import Measure
+from optimizer.engine.verdict.neighbours import design_effect
 from optimizer.engine.verdict.sequential import ALPHA
 
 Pairs = Mapping[str, Sequence[tuple[float, float]]]
 """For each task or group, the baseline's and the challenger's score, or cost, in each of its pairs."""
 
 LEAST_SPREAD = 0.25
+_FURTHEST = 10.0
+"""In the logarithm of a ratio. Two pairs at an early look may reach further than a float does."""
 
 
 def gain(
@@ -51,8 +54,20 @@ def gain(
     return Gain(round(mean, 9), low, high, len(pairs), min(map(len, by_task)))
 
 
-def saving(costs: Pairs, evidence: Evidence, of: Measure, tail: float = ALPHA) -> Saving | None:
-    """One less the ratio of the mean costs, by the delta method. None if the baseline cost nothing."""
+def saving(
+    costs: Pairs,
+    evidence: Evidence,
+    of: Measure,
+    tail: float = ALPHA,
+    words: Sequence[frozenset[str]] | None = None,
+) -> Saving | None:
+    """One less the ratio of the mean costs. None if the baseline cost nothing.
+
+    The interval is the delta method's for the ratio's logarithm, which treats both sides alike. Costs are
+    skewed, and a sample tends to lack their dearest cases, so two imagined pairs join the observed ones: each
+    as far out as the furthest of those, one on either side. Given each task's `words`, those that read alike
+    and saved alike count for less.
+    """
     if evidence == "held_out":
         units = [means(own) for own in costs.values()]
     else:
@@ -64,9 +79,12 @@ def saving(costs: Pairs, evidence: Evidence, of: Measure, tail: float = ALPHA) -
     mean = round(1 - ratio, 9)
     if len(units) < 2:
         return Saving(mean, min(mean, -1.0), 1.0, of, before, after)
-    error = stdev(ours - ratio * theirs for theirs, ours in units) / before / math.sqrt(len(units))
-    reach = round(quantile(len(units) - 1, tail) * error, 9)
-    return Saving(mean, mean - reach, min(1.0, mean + reach), of, before, after)
+    shares = [ours / after - theirs / before for theirs, ours in units] if after else [0.0]
+    squares = [share**2 for share in shares]
+    effect = design_effect(words, shares) if words and after else 1.0
+    error = math.sqrt((effect * sum(squares) + 2 * max(squares)) / (len(units) * (len(units) - 1)))
+    reach = math.exp(min(quantile(len(units) - 1, tail) * error, _FURTHEST))
+    return Saving(mean, round(1 - ratio * reach, 9), round(1 - ratio / reach, 9), of, before, after)
 
 
 def means(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:

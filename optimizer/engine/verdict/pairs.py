@@ -9,6 +9,7 @@ from typing import NamedTuple
 from optimizer.core.values import Outcome
 from optimizer.engine.journal.events import Evidence, Faults, Gain, RolledOut, Saving
 from optimizer.engine.reports.faults import cause_of, commonest, unmeasured
+from optimizer.engine.scoring.caching import CacheDiscounts
 from optimizer.engine.scoring.costs import Measure, cost_of
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import interval
@@ -30,6 +31,11 @@ class Pair(NamedTuple):
         return "ungraded" not in (self.before.fault, self.after.fault)
 
 
+class _Cost(NamedTuple):
+    rollout: str
+    amount: float
+
+
 @dataclass
 class Pairs:
     evidence: Evidence
@@ -40,7 +46,8 @@ class Pairs:
     def __post_init__(self) -> None:
         self.all: list[Pair] = []
         self._scores: ByTask = {}
-        self._costs: ByTask = {}
+        self._costs: dict[str, list[tuple[_Cost, _Cost]]] = {}
+        self._cache = CacheDiscounts()
         self._words: dict[str, frozenset[str]] = {}
 
     def collect(
@@ -134,7 +141,14 @@ class Pairs:
     def saving(self, tail: float = ALPHA) -> Saving | None:
         if self.measure is None:
             return None
-        return interval.saving(self._by_group(self._costs), self.evidence, self.measure, tail)
+        earned = self._cache.earned()
+        costs = {
+            task: [(a.amount - earned[a.rollout], b.amount - earned[b.rollout]) for a, b in own]
+            for task, own in self._costs.items()
+        }
+        by_group = self._by_group(costs)
+        words = [self._words[group] for group in by_group] if self.evidence == "held_out" else None
+        return interval.saving(by_group, self.evidence, self.measure, tail, words)
 
     def _add(self, before: RolledOut, after: RolledOut) -> None:
         slim = (replace(record.outcome, output=None, steps=(), printed="") for record in (before, after))
@@ -145,8 +159,11 @@ class Pairs:
         self._scores.setdefault(before.task, []).append((before.outcome.score, after.outcome.score))
         self._words.setdefault(self.leaders.get(before.task, before.task), words_of(before.input))
         if self.measure:
-            costs = cost_of(before, self.measure), cost_of(after, self.measure)
-            self._costs.setdefault(before.task, []).append(costs)
+            a, b = (_Cost(record.key, cost_of(record, self.measure)) for record in (before, after))
+            self._costs.setdefault(before.task, []).append((a, b))
+        if self.measure == "cost":
+            self._cache.add(before)
+            self._cache.add(after)
 
     def _causes(self) -> list[list[str]]:
         sides = (pair.before for pair in self.all), (pair.after for pair in self.all)

@@ -7,7 +7,6 @@ import openai
 import pytest
 
 from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
-from optimizer.engine.models.pool import Routing
 from optimizer.testing import Reply
 
 ASK = {"messages": [{"role": "user", "content": "Hello?"}]}
@@ -80,25 +79,6 @@ def test_seeds_follow_the_session_and_not_the_order_of_calls(rig):
     assert seeds(1, "baa") == [b, a, again]
     assert len({a, again, b, *seeds(2, "a")}) == 4
     assert r.ask(seed=7).choices[0].message.content == "7"
-
-
-@pytest.mark.parametrize(
-    ("model", "keep", "asked", "served"),
-    [
-        (None, (), "gpt-4o-mini", "local"),
-        (None, (), "meta-llama/Llama-3", "local"),
-        (None, (), "default", "local"),
-        (None, (), "ollama/x", "ollama/x"),
-        (None, ("gpt-4o",), "gpt-4o", "local"),
-        ("openai/a", (), "ollama/x", "openai/a"),
-        ("openai/a", (), None, "openai/a"),
-        ("openai/a", ("ollama/x",), "ollama/x", "ollama/x"),
-        ("groq/a", ("b", "c"), "b", "groq/b"),
-        ("local", ("openai/b",), "b", "openai/b"),
-    ],
-)
-def test_who_serves_a_name(model, keep, asked, served):
-    assert Routing(model, keep, print).serving(asked) == served
 
 
 def test_a_replaced_name_is_told_once(rig):

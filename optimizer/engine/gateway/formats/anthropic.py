@@ -18,6 +18,8 @@ from optimizer.engine.models.streams import Stage
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version")
 _RUN_BY_THE_PROGRAM = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_")
 _KEPT_BY_THE_PROVIDER = ("mcp_servers", "container", "thread", "fallbacks", "compaction")
+_BILLED_APART = ("compaction", "advisor_message")
+"""The iterations that a reply's own counts leave out."""
 _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -57,8 +59,13 @@ class Messages(base.Translatable):
             stage=_stage,
             limit=self.body.get("max_tokens"),
             limit_at=("max_tokens",),
-            unbounded=hosted + [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)],
+            unbounded=hosted + self._left_to_the_provider(),
         )
+
+    def _left_to_the_provider(self) -> list[str]:
+        edits = (self.body.get("context_management") or {}).get("edits") or ()
+        compactions = [edit["type"] for edit in edits if edit["type"].startswith("compact")]
+        return [f'"{key}"' for key in (*filter(self.body.get, _KEPT_BY_THE_PROVIDER), *compactions)]
 
     def _other_models(self) -> list[str]:
         """Those that the provider would call besides the one that serves the request."""
@@ -121,10 +128,13 @@ class Messages(base.Translatable):
         system = [{"role": "system", "content": self._content(body["system"])}] if body.get("system") else []
         output = body.get("output_config") or {}
         wanted = output.get("format") or body.get("output_format")
-        self.lost += [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if body.get(key)]
+        self.lost += self._left_to_the_provider()
+        messages = [message for turn in body["messages"] for message in self._messages(turn)]
+        if messages and messages[-1]["role"] == "assistant":
+            self.prefill = base.text_of(messages[-1])
         chat = {
             "model": body.get("model"),
-            "messages": system + [message for turn in body["messages"] for message in self._messages(turn)],
+            "messages": system + messages,
             "max_tokens": body.get("max_tokens"),
             "temperature": body.get("temperature"),
             "top_p": body.get("top_p"),
@@ -138,7 +148,8 @@ class Messages(base.Translatable):
         tools = []
         for tool in self.body.get("tools") or ():
             if "input_schema" in tool:
-                tools.append(base.function_tool(tool["name"], tool.get("description"), tool["input_schema"]))
+                schema, strict = tool["input_schema"], bool(tool.get("strict"))
+                tools.append(base.function_tool(tool["name"], tool.get("description"), schema, strict=strict))
             else:
                 self.lost.append(f'a tool of type "{tool.get("type")}"')
         if not tools:
@@ -221,7 +232,10 @@ def _completion(events: list[Json]) -> Json:
         "message": base.assistant_message(text, _calls(blocks), thought),
         "finish_reason": _FINISH_REASONS.get(reply.get("stop_reason") or "", "stop"),
     }
-    return {"choices": [choice], "usage": _usage(reply.get("usage") or {})}
+    usage = reply.get("usage") or {}
+    apart = [part for part in usage.get("iterations") or () if part["type"] in _BILLED_APART]
+    delegated = [(part.get("model"), _usage(part)) for part in apart]
+    return {"choices": [choice], "usage": _usage(usage), "delegated": delegated}
 
 
 def _usage(usage: Json) -> Json:

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from optimizer.core.chunks import Json
@@ -11,6 +12,14 @@ from optimizer.engine.models.model import Model
 
 Event = Json | str
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """What a later request continues, by the id of the reply that it ends with."""
+
+    messages: list[Json]
+    tokens: int
 
 
 class Request(ABC):
@@ -25,6 +34,8 @@ class Request(ABC):
     streamed: bool
     id = ""
     """For its reply."""
+    prefill = ""
+    """The text of a last turn that the model is to continue, and not to answer."""
 
     @abstractmethod
     def reply_from(self, completion: Json) -> Json: ...
@@ -120,14 +131,42 @@ def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
+def function_tool(
+    name: str, description: str | None, parameters: Json | None, *, strict: bool = False
+) -> Json:
     schema = parameters or {"type": "object", "properties": {}}
     function = without_nones({"name": name, "description": description, "parameters": schema})
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": function | (_enforced("parameters", schema) if strict else {})}
 
 
 def schema_format(schema: Json) -> Json:
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    return {"type": "json_schema", "json_schema": {"name": "reply", **_enforced("schema", schema)}}
+
+
+def _enforced(key: str, schema: Json) -> Json:
+    """Anthropic and Gemini enforce a schema. OpenAI does only with `strict`, which needs closed objects."""
+    try:
+        return {key: _closed(schema), "strict": True}
+    except ValueError:
+        return {key: schema}
+
+
+def _closed(schema: Any) -> Any:
+    """With every property required and no other allowed, so that what fits it fits the original."""
+    if isinstance(schema, list):
+        return list(map(_closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    closed = dict(schema)
+    for key in schema.keys() & {"items", "anyOf", "allOf", "oneOf"}:
+        closed[key] = _closed(schema[key])
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        closed[key] = {name: _closed(inner) for name, inner in schema[key].items()}
+    if "properties" in schema and not schema.get("additionalProperties"):
+        return closed | {"required": list(schema["properties"]), "additionalProperties": False}
+    if "object" in str(schema.get("type")):
+        raise ValueError("an object that may have any keys cannot be closed")
+    return closed
 
 
 def tool_call(id: str, name: str, arguments: Any) -> Json:

@@ -272,8 +272,17 @@ def _usage(usage: Json) -> Json:
     def total(*fields: str) -> int:
         return sum(count(usage.get(field)) for field in fields)
 
+    def media(field: str) -> Json:
+        parts = usage.get(field) or ()
+        return {f"{str(part.get('modality')).lower()}_tokens": part.get("tokenCount") for part in parts}
+
     return {
         "prompt_tokens": total("promptTokenCount", "toolUsePromptTokenCount"),
         "completion_tokens": total("candidatesTokenCount", "thoughtsTokenCount"),
-        "prompt_tokens_details": {"cached_tokens": total("cachedContentTokenCount")},
+        "prompt_tokens_details": {
+            **media("promptTokensDetails"),
+            "cached_tokens": total("cachedContentTokenCount"),
+        },
+        "completion_tokens_details": media("candidatesTokensDetails"),
+        "service_tier": usage.get("serviceTier"),
     }

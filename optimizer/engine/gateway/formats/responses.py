@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from optimizer.core.chunks import Json
@@ -21,19 +20,11 @@ _KEPT_BY_THE_PROVIDER = ("conversation", "prompt", "background")
 _RUN_BY_THE_PROGRAM = ("function", "custom", "apply_patch", "local_shell")
 
 
-@dataclass(frozen=True)
-class Conversation:
-    """What a later request continues by `previous_response_id`."""
-
-    messages: list[Json]
-    tokens: int
-
-
 class Responses(base.Translatable):
     api = "Responses API"
     events_before_text = 4
 
-    def __init__(self, body: Json, sdk: str, conversations: dict[str, Conversation]) -> None:
+    def __init__(self, body: Json, sdk: str, conversations: dict[str, base.Conversation]) -> None:
         self.sdk = sdk
         self.streamed = bool(body.get("stream"))
         self._conversations = conversations
@@ -43,10 +34,10 @@ class Responses(base.Translatable):
         super().__init__(body)
 
     def goes_unchanged_to(self, model: Model) -> bool:
-        """Other endpoints have part of this API or none, so they get it only when nothing else would do."""
+        """Other endpoints have part of this API or none, so a replacement gets it only where it must."""
         if not (model.provider and model.quirks.has_responses):
             return False
-        return bool(self.lost or _OPENAIS_OWN.match(model.name))
+        return bool(self.lost or _OPENAIS_OWN.match(model.name) or model.id == self.body.get("model"))
 
     def forward(self, model: Model) -> Forward:
         kinds = [tool["type"] for tool in self.body.get("tools") or ()]
@@ -105,7 +96,7 @@ class Responses(base.Translatable):
         message = base.assistant_message(base.text_of(said), said.get("tool_calls", []))
         tokens = completion["usage"]["total_tokens"]
         history = self.chat["messages"][bool(self.body.get("instructions")) :]
-        self._conversations[response.get("id", "")] = Conversation([*history, message], tokens)
+        self._conversations[response.get("id", "")] = base.Conversation([*history, message], tokens)
 
     def _stored(self) -> list[str]:
         stored = [f'"{key}"' for key in _KEPT_BY_THE_PROVIDER if self.body.get(key)]

@@ -93,7 +93,7 @@ class Attempt:
     def run(self) -> Over:
         """Raises Stopped, BudgetSpent, Outage or UsageError when the engine had to end the program."""
         before = last.usage if (last := self.journal.last(Consumed)) else Usage()
-        meter = Meter(self.options.max_cost, before.cost or 0.0)
+        meter = Meter(self.options.max_cost, before.least_cost)
         if caveat := cost_caveat(self.source.access):
             self.notify(caveat)
         self.work.mkdir(exist_ok=True)
@@ -119,6 +119,8 @@ class Attempt:
                         self._pass_on(process)
             finally:
                 gateway.cancel()
+                for notice in list(session.notices):
+                    self.notify(notice)
                 self._account(session, before)
                 for step in traffic.tool_steps(session.steps, steps(self.journal)):
                     self._record_unreplayed(step)

@@ -28,7 +28,7 @@ from optimizer.engine.models import Models
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.runner.process import NoReport
-from optimizer.engine.runs import live, loading
+from optimizer.engine.runs import live, loading, roles
 from optimizer.engine.runs.agent.attempt import WORDING_REVISION, Attempt
 from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, settings
 from optimizer.harness.calls.recorder import Answer
@@ -71,15 +71,15 @@ def execute(
         cwd=os.getcwd(),
     )
     with _models(options) as models:
-        if options.model:
-            live.check(models, {options.model}, options)
+        serving = {"agent": roles.agent(source, options)} if options.model or options.provider else {}
+        roles.check(models, roles.models_in(serving.values()), options)
         first = Started(
             run_id,
             "agent",
             str(program),
             vars(options) | vars(launch),
             targets=source.targets,
-            models={"agent": options.model} if options.model else {},
+            models=serving,
             entry=source.entry,
             import_roots=source.import_roots,
             harness=WORDING_REVISION,

@@ -25,7 +25,7 @@ def silent(finish_reason):
 class Gemini(StandIn):
     """Sources: securo-finance/securo#884 (signatures in chat completions), vercel/ai#16540 (a schema with
     tools), other clients' public test fixtures (a blocked prompt, an overflow), and the `google-genai` SDK's
-    types (generateContent)."""
+    types (generateContent and interactions)."""
 
     prefix, model, base, given, thinking = "gemini", "gemini-3.5-flash", "/v1beta/openai", "", 40
     wrong_key = invalid("API key not valid. Please pass a valid API key.")
@@ -75,6 +75,9 @@ class Gemini(StandIn):
             exchange.reply(200, {"embeddings": [{"values": self.embed(text)} for text in texts]})
         elif method == "countTokens":
             exchange.reply(200, {"totalTokens": 1234})
+        elif path.endswith("/interactions"):
+            self.require_model(body["model"])
+            self._interact(exchange, body)
         elif method:
             self.require_model(model)
             self._generate(exchange, body, method == "streamGenerateContent")
@@ -108,6 +111,50 @@ class Gemini(StandIn):
         exchange.begin_events()
         for event in events:
             exchange.event(event)
+        exchange.end_events()
+
+    def _interact(self, exchange, body):
+        """Its id is the state: the results so far."""
+        given = body["input"]
+        steps = [{"type": "text", "text": given}] if isinstance(given, str) else given
+        results = json.loads(body.get("previous_interaction_id", "[]"))
+        results += [step["result"] for step in steps if step["type"] == "function_result"]
+        tools = [tool.get("name", "") for tool in body.get("tools", ())]
+        seen = Seen([step["text"] for step in steps if "text" in step], results, tools)
+        limit = body.get("generation_config", {}).get("max_output_tokens")
+        answer, written, thought = self.write(seen, limit, True)
+        usage = {
+            "total_input_tokens": seen.tokens,
+            "total_output_tokens": written - thought,
+            "total_thought_tokens": thought,
+        }
+        head = {
+            "id": json.dumps(results),
+            "status": "incomplete" if answer is None else "completed",
+            "usage": usage,
+        }
+        if isinstance(answer, Call):
+            start = {"type": "function_call", "id": self.new_id(), "name": answer.name, "arguments": {}}
+            step = {**start, "arguments": answer.arguments}
+            deltas = [
+                {"type": "arguments_delta", "arguments": part}
+                for part in pieces(json.dumps(answer.arguments))
+            ]
+        else:
+            start = {"type": "model_output"}
+            step = {**start, "content": [{"type": "text", "text": answer or ""}]}
+            deltas = [{"type": "text", "text": part} for part in pieces(answer or "")]
+        if not body.get("stream"):
+            return exchange.reply(200, {**head, "steps": [step]})
+        exchange.begin_events()
+        exchange.event(
+            {"event_type": "interaction.created", "interaction": {"id": head["id"], "status": "in_progress"}}
+        )
+        exchange.event({"event_type": "step.start", "index": 0, "step": start})
+        for delta in deltas:
+            exchange.event({"event_type": "step.delta", "index": 0, "delta": delta})
+        exchange.event({"event_type": "step.stop", "index": 0})
+        exchange.event({"event_type": "interaction.completed", "interaction": head})
         exchange.end_events()
 
     def _read(self, body):

@@ -92,6 +92,29 @@ class GeminiProgram:
         return self.client.models.count_tokens(model=Gemini.model, contents="Which city?").total_tokens
 
 
+class InteractionsProgram(GeminiProgram):
+    def hunt(self, streamed):
+        request = {"input": "Find the treasure."}
+        tools = [{"type": "function", "name": "look", "parameters": SCHEMA}]
+        while True:
+            reply = self.client.interactions.create(
+                model=Gemini.model, tools=tools, stream=streamed, **request
+            )
+            if streamed:
+                events = list(reply)
+                [step] = [event.step for event in events if event.event_type == "step.start"]
+                deltas = [event.delta for event in events if event.event_type == "step.delta"]
+                said = "".join(delta.text if delta.type == "text" else delta.arguments for delta in deltas)
+                id = events[-1].interaction.id
+            else:
+                id, [step] = reply.id, reply.steps
+                said = reply.output_text or json.dumps(step.arguments)
+            if step.type != "function_call":
+                return said
+            result = {"type": "function_result", "call_id": step.id, "result": look(**json.loads(said))}
+            request = {"input": [result], "previous_interaction_id": id}
+
+
 class ResponsesProgram:
     provider, refusal = OpenAI, openai.APIStatusError
     hosted_tool = {"type": "web_search"}  # noqa: RUF012
@@ -129,7 +152,7 @@ every_sdk = pytest.mark.parametrize("program", [ClaudeProgram, GeminiProgram, Re
 other_formats = pytest.mark.parametrize("program", [ClaudeProgram, GeminiProgram])
 
 
-@every_sdk
+@pytest.mark.parametrize("program", [ClaudeProgram, GeminiProgram, InteractionsProgram, ResponsesProgram])
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("kind", [Anthropic, Gemini, OpenAI, DeepSeek, Mistral])
 def test_a_tool_loop_is_metered_and_traced_on_any_provider(start, rollout, program, kind, streamed):
