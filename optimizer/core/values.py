@@ -186,6 +186,8 @@ class Outcome:
     """The mishap or the fault in one line, which rollouts that failed alike have in common."""
     notices: tuple[str, ...] = ()
     """What the metric or the gateway wants the user to know."""
+    denials: tuple[str, ...] = ()
+    """Each file or host that the program can have outside the sandbox and was denied, with its mend."""
     parts: Mapping[str, float] = field(default_factory=dict)
     gates: tuple[str, ...] = ()
     named_models: Mapping[str, bool] = field(default_factory=dict)

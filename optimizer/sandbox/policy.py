@@ -44,6 +44,23 @@ class Policy(NamedTuple):
     """Declared ports of this machine, for macOS, which has no supervisor to send them through the gateway."""
 
 
+def weaknesses(enforced: Collection[str]) -> list[str]:
+    """What to tell the user of a sandbox that enforces less than usual."""
+    if "seatbelt" in enforced:
+        return [
+            "The sandbox is weaker on macOS, and untested: a program can look up names and use system "
+            "services, has no limit on memory or processes, and listens on this machine's own ports. Plain "
+            "TCP reaches only declared ports of this machine. See docs/sandbox.md."
+        ]
+    if "gateway-port" in enforced:
+        return [
+            "The sandbox is weaker than usual, since no supervisor can attach to it: the gateway's port is "
+            "open on every host, processes are not counted, and a program can neither listen nor use plain "
+            "TCP, as a database driver does. Set kernel.yama.ptrace_scope to 0 or 1, outside other sandboxes."
+        ]
+    return []
+
+
 def inside(path: str, folders: Iterable[str]) -> bool:
     return any(path == each or path.startswith(each.rstrip("/") + "/") for each in folders)
 

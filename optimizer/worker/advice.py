@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+import shlex
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,7 @@ from optimizer.sandbox.chains import chain
 from optimizer.sandbox.policy import inside, is_private
 from optimizer.sandbox.python import Python
 from optimizer.worker.loader import Layout
-from optimizer.worker.messages import Surroundings
+from optimizer.worker.messages import Missed, Surroundings
 from optimizer.worker.watch import Watch
 
 _PROJECT = "access = Access(project=True)"
@@ -25,11 +26,7 @@ _CHANGING = re.compile(
     r"""["'][wax]b?\+?["']|["']rb?\+["']|chmod|chown|utime|unlink|remove|rename|mkdir|rmdir|truncate"""
 )
 _DATABASE_FAILURE = re.compile("unable to open|readonly|read-only|no such table|disk I/O")
-_UNREACHED = re.compile(r"Permission denied|Operation not permitted|resolve host|translate host|Errno 13\b")
-_DRIVERS_PEER = re.compile(
-    r"""(?:server at|resolve host|host name|host:) ["']([\w.-]+)["'](?: \(.*?\))?(?:, port:? '?(\d+))?"""
-)
-"""How libpq and psycopg name a server."""
+_POSTGRES_SOCKET = re.compile(r'on socket ".*?\.s\.PGSQL\.(\d+)" failed: (Permission denied|Operation not)')
 
 
 @dataclass(frozen=True)
@@ -56,13 +53,20 @@ class Advisor:
                 return feedback if is_said else f"{feedback}\n{advice.text}", advice.denied
         return feedback, False
 
-    def misses(self) -> Iterator[str]:
-        """A notice for each thing that the user has, and that the program went on without."""
-        for path, original in list(self.watch.misses.items()):
-            made_since = os.path.lexists(path) and path not in self.watch.databases
-            if not made_since and (advice := self._of_miss(path)) and advice.denied:
-                name = os.path.relpath(original, self.layout.root)
-                yield f"The program looked for {name}, and went on without it. {advice.text}"
+    def misses(self) -> Iterator[Missed]:
+        for path, miss in list(self.watch.misses.items()):
+            made_since = not miss.needed and path != miss.original and os.path.lexists(path)
+            if made_since or self._is_needless(miss.original):
+                continue
+            if (advice := self._of_miss(path)) and advice.denied:
+                name = miss.original.removeprefix(self.layout.root + "/")
+                yield Missed(f"The program was denied {name}. {advice.text}", miss.original, miss.by_library)
+
+    def _is_needless(self, original: str) -> bool:
+        """No declaration gives what belongs to the tasks, and the gateway stands in for a .env of keys."""
+        if os.path.basename(original).startswith(".env"):
+            return os.environ.keys() >= self.given.missing_variables.keys()
+        return inside(original, self.given.withheld)
 
     def _of_error(self, error: BaseException) -> Advice | None:
         said = text_of(error)
@@ -77,14 +81,14 @@ class Advisor:
             return next(filter(None, map(self._database, reversed(self.watch.databases))), None)
         if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
             return self._file(error, os.fspath(error.filename), _writes(frames))
-        if self.sandbox and (advice := _network(error, said, frames)):
+        if self.sandbox and (advice := _network(error, said)):
             return advice
         # Jinja, for one, names only the file that it could not find.
         named = (path for path in self.watch.misses if os.path.basename(path) in said)
         return next(filter(None, map(self._of_miss, named)), None)
 
     def _of_miss(self, path: str) -> Advice | None:
-        original = self.watch.misses[path]
+        original = self.watch.misses[path].original
         return self._database(path) if path in self.watch.databases else self._missing(path, original)
 
     def _package(self, error: ImportError) -> Advice | None:
@@ -97,6 +101,12 @@ class Advisor:
                 f"A program is shown only our runtime: {shown}. Use the rest in a script of its own.", False
             )
         is_absent = isinstance(error, ModuleNotFoundError) and package.isidentifier()
+        if is_absent and (folder := self.given.off_path.get(package)):
+            return Advice(
+                f"{package} lies in {folder}, which is not on Python's path. Run the command with "
+                f"PYTHONPATH={shlex.quote(folder)} before it.",
+                False,
+            )
         if is_absent and package not in self.layout.local_names:
             return Advice(Python.running().how_to_install(package), False)
         return None
@@ -128,7 +138,8 @@ class Advisor:
         return _allow(_declare("env", *names))
 
     def _database(self, path: str) -> Advice | None:
-        missed = self.watch.misses.get(path)
+        miss = self.watch.misses.get(path)
+        missed = miss.original if miss and miss.original != path else None
         original = missed or self.watch.original(path) or os.path.abspath(path)
         folder = os.path.dirname(os.path.abspath(path))
         if not missed and inside(os.path.realpath(path), self.writable):
@@ -194,14 +205,19 @@ class Advisor:
         if is_secret or inside(original, [*self.given.folders, *self.given.withheld]):
             return None
         parent = os.path.dirname(original)
-        folder = original if os.path.isdir(original) or inside(layout.folder, [parent]) else parent
-        declaration = _declare(
-            "folders", os.path.relpath(folder, layout.folder) if inside(folder, [layout.root]) else folder
-        )
+        is_too_wide = inside(layout.folder, [parent]) or inside(self.given.home, [parent])
+        folder = original if os.path.isdir(original) or is_too_wide else parent
+        declaration = _declare("folders", self._as_declared(folder))
         if self.given.project and inside(folder, [layout.root]):
             lacked = "credentials, answers and what ignore files exclude"
             return Advice(f"The project's copy lacks {lacked}. To have it, add {declaration}.")
         return _allow(declaration)
+
+    def _as_declared(self, path: str) -> str:
+        if inside(path, [self.layout.root]):
+            return os.path.relpath(path, self.layout.folder)
+        home = self.given.home
+        return "~" + path.removeprefix(home) if home and inside(path, [home]) else path
 
 
 def peer(error: BaseException) -> tuple[str, Any] | None:
@@ -214,29 +230,16 @@ def peer(error: BaseException) -> tuple[str, Any] | None:
     return None
 
 
-def _network(error: BaseException, said: str, frames: list[FrameType]) -> Advice | None:
-    found = None
-    if isinstance(error, socket.gaierror | PermissionError):
-        found = peer(error) or _drivers_peer(frames)
-    elif _UNREACHED.search(said) and (named := _DRIVERS_PEER.search(said)):
-        found = named[1], named[2]
-    elif _UNREACHED.search(said) and (local := re.search(r'on socket ".*?\.s\.PGSQL\.(\d+)"', said)):
+def _network(error: BaseException, said: str) -> Advice | None:
+    """What the engine cannot see for itself: a Unix socket, and any socket where there is no supervisor."""
+    if local := _POSTGRES_SOCKET.search(said):
         declaration = _declare("hosts", f"localhost:{local[1]}")
         return Advice(f"The sandbox has no Unix sockets. Connect with host=localhost, and add {declaration}.")
-    if found is None:
+    if not (isinstance(error, socket.gaierror | PermissionError) and (found := peer(error))):
         return None
     host, port = found
     allowed = _allow(_declare("hosts", f"{host}:{port or 'PORT'}"))
     return Advice(f"{allowed.text} A client that obeys HTTPS_PROXY needs only {_declare('hosts', host)}.")
-
-
-def _drivers_peer(frames: list[FrameType]) -> tuple[str, Any] | None:
-    """A driver that makes its own socket, as Redis's does, keeps the address on its connection."""
-    for frame in reversed(frames):
-        owner = getattr(_owner(frame), "__dict__", {})
-        if isinstance(owner.get("host"), str) and owner.get("port"):
-            return owner["host"], owner["port"]
-    return None
 
 
 def _owner(frame: FrameType) -> Any:

@@ -15,6 +15,7 @@ from optimizer.worker.loader import Layout
 _LONGEST = 500
 _LONGEST_LINE = 90
 _KEPT_END = 145
+LONGEST_PRINTED = 1500
 NO_CREDENTIALS = Credentials("http://127.0.0.1:0/v1", "no-model-calls-at-import")
 """Lets a program build its client while it is inspected. Nothing can listen on port 0."""
 
@@ -26,9 +27,30 @@ def explain(error: BaseException, advisor: Advisor) -> tuple[str, bool]:
     place = own_line(list(walk_tb(error.__traceback__)), advisor.layout)
     importing = os.environ.get("OPTIMIZE_GATEWAY_URL") == NO_CREDENTIALS.url
     if importing and any(map(_is_model_call, chain(error))):
-        mend = "Move that into main, or under `if __name__ == '__main__':`."
-        return f"{place}the program calls a model while it is imported. {mend}", False
-    return advisor.added_to(place + _described(error), error)
+        mend = _how_to_defer(error, advisor.layout)
+        return f"{place}the program calls a model while it is imported, when none may be. {mend}", False
+    return advisor.added_to(place + _described(error) + _stderr(error), error)
+
+
+def _how_to_defer(error: BaseException, layout: Layout) -> str:
+    """The application need not change, even if it builds an index as it is imported: its import can wait."""
+    frames = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)]
+    modules = [(code.co_filename, line) for code, line in frames if code.co_name == "<module>"]
+    if len(modules) < 2:
+        return "Move that into main, or if only a script needs it, under `if __name__ == '__main__':`."
+    file, line = modules[0]
+    statement = linecache.getline(file, line).strip()
+    return f"Move `{statement}` from {file}:{line} into main. Each rollout then makes those calls for itself."
+
+
+def _stderr(error: BaseException) -> str:
+    """What a failed subprocess said, if that was captured. Its error's own text has only the status."""
+    for link in chain(error):
+        if type(link).__module__ == "subprocess":
+            said = getattr(link, "stderr", None) or getattr(link, "output", None) or ""
+            text = (said.decode(errors="replace") if isinstance(said, bytes) else said).strip()
+            return f"\nThe subprocess said: {text[-LONGEST_PRINTED:]}" if text else ""
+    return ""
 
 
 def own_line(frames: list[tuple[FrameType, int]], layout: Layout) -> str:

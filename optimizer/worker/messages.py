@@ -46,6 +46,10 @@ class Surroundings:
     env_file: str | None
     missing_variables: dict[str, str]
     """Those that only a hidden `.env` sets, each with that file."""
+    home: str
+    """The user's, if the program has another."""
+    off_path: dict[str, str]
+    """Modules that it imports and that lie in the project, each with the folder that Python's path lacks."""
     redirects: dict[str, str]
     """The real paths of files, each with the one to open in its place."""
 
@@ -101,6 +105,8 @@ class Failed:
     feedback: str
     timed_out: bool = False
     disk_full: bool = False
+    started_process: bool = False
+    """If so, what it printed may hold the cause."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Value:
-    """The answer to an `Inspect`, a `Call` or a `Recall`."""
+    """The answer to an `Inspect`, a `Call`, a `Match` or a `Recall`."""
 
     value: Any
 
@@ -147,6 +153,22 @@ class Noticed:
     """Something that the user should know, whatever the score."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Missed:
+    """A file or folder that the user has, and that the program went on without."""
+
+    text: str
+    path: str
+    by_library: bool
+
+
+@dataclass(frozen=True)
+class Match:
+    """Asks which of the user's files fit a pattern, since a sandbox cannot list their folders."""
+
+    pattern: str
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from optimizer.sandbox.commands import move_in
@@ -14,13 +15,23 @@ from optimizer.worker import watch
 from optimizer.worker.advice import Advisor
 from optimizer.worker.data import jsonable
 from optimizer.worker.loader import Layout
-from optimizer.worker.messages import Borrow, Channel, Noticed, Recall, Remember, Setting, Surroundings, Value
+from optimizer.worker.messages import (
+    Borrow,
+    Channel,
+    Match,
+    Missed,
+    Recall,
+    Remember,
+    Setting,
+    Surroundings,
+    Value,
+)
 
 
 class Program:
     def __init__(self, engine: Channel, layout: Layout, setting: Setting, surroundings: Surroundings) -> None:
         self.engine, self.layout, self.setting, self.surroundings = engine, layout, setting, surroundings
-        self.watch = watch.Watch(layout, setting.cwd)
+        self.watch = watch.Watch(layout, setting, surroundings.home)
         writable = (setting.dir, setting.cwd, setting.home)
         self.advisor = Advisor(layout, surroundings, self.watch, writable, setting.sandbox)
         self._pid = os.getpid()
@@ -46,9 +57,10 @@ class Program:
             os._exit(0)
         self.engine.send(message)
 
-    def report_misses(self) -> None:
-        for miss in self.advisor.misses():
-            self.report(Noticed(jsonable(miss)))
+    def misses(self) -> list[Missed]:
+        for pattern, users in list(self.watch.patterns.items()) if os.getpid() == self._pid else ():
+            self.watch.note_matches(pattern, self.engine.ask(Match(users), Value).value)
+        return [replace(miss, text=jsonable(miss.text)) for miss in self.advisor.misses()]
 
 
 class _EngineHost:

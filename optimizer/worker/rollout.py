@@ -61,7 +61,7 @@ def answer(program: Program, order: Inspect | Call) -> None:
                 value = jsonable(getattr(import_module(home), name)(module, *order.arguments))
     except BaseException as error:
         failure = _failure(program, "program", error)
-        hints = [] if failure.fault == "denied" else program.advisor.misses()
+        hints = [] if failure.fault == "denied" else [miss.text for miss in program.misses()]
         program.report(replace(failure, feedback="\n".join([failure.feedback, *hints])))
     else:
         program.report(Value(value))
@@ -83,8 +83,8 @@ def run(program: Program, order: Run) -> None:
             failure = _failure(program, "program", error)
     if collected.unhandled:
         failure = Failed("interrupt", collected.complaint)
-    if not (failure and failure.fault == "denied"):
-        program.report_misses()
+    for miss in program.misses():
+        program.report(miss)
     program.report(Returned(stored, jsonable(collected.steps), collected.tools, _has_children(), failure))
     if failure:
         return
@@ -160,7 +160,12 @@ def _failure(program: Program, fault: Fault, error: BaseException) -> Failed:
     if isinstance(error, Unfit):
         return Failed(fault, jsonable(str(error)))
     feedback, denied = explain(error, program.advisor)
-    return Failed("denied" if denied else fault, jsonable(feedback), disk_full=is_disk_full(error))
+    return Failed(
+        "denied" if denied else fault,
+        jsonable(feedback),
+        disk_full=is_disk_full(error),
+        started_process=program.watch.started_process,
+    )
 
 
 def _say_where_stuck_when_asked(program: Program) -> None:

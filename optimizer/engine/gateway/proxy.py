@@ -15,7 +15,7 @@ from optimizer.core.values import Credentials
 from optimizer.engine.gateway.session import Session
 from optimizer.engine.models import loop
 from optimizer.sandbox.network.dialer import PLAIN_TCP
-from optimizer.sandbox.network.hosts import Hosts
+from optimizer.sandbox.network.hosts import Hosts, authority, refusal
 from optimizer.sandbox.network.hosts import address as address
 
 _PORTS = {"http": 80, "https": 443}
@@ -44,8 +44,8 @@ class Proxy:
         with closing(writer), suppress(OSError, EOFError, asyncio.CancelledError):
             try:
                 await self._relay(reader, writer)
-            except _Refusal as refusal:
-                writer.write(_response(*refusal.args))
+            except _Refusal as refused:
+                writer.write(_response(*refused.args))
             except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError) as error:
                 writer.write(_response(400, f"The request is malformed: {error}."))
             writer.write_eof()
@@ -96,13 +96,9 @@ class Proxy:
         if session is None:
             raise _Refusal(407, "This is not the token of a running rollout.")
         if not (port in self._hosts.tcp_ports(host) if plain else self._hosts.allows(host, port)):
-            denial = (
-                f"The program may not reach {host}:{port}. To allow it, add "
-                f'`access = Access(hosts=["{host}"])` to the program.'
-            )
-            if denial not in session.denials and len(session.denials) < _MOST_DENIALS:
-                session.denials.append(denial)
-            raise _Refusal(403, denial)
+            if (host, port) not in session.denials and len(session.denials) < _MOST_DENIALS:
+                session.denials.append((host, port))
+            raise _Refusal(403, refusal(host, port, host))
         session.end_with_it(asyncio.current_task())
 
 
@@ -135,14 +131,10 @@ def _response(status: int, sentence: str) -> bytes:
     return "\r\n".join(lines).encode("latin-1", "replace") + _END_OF_HEAD + body
 
 
-def _authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def _users_proxy(scheme: str, host: str, port: int) -> SplitResult | None:
     proxies = getproxies()
     url = proxies.get(scheme) or proxies.get("all")
-    if not url or proxy_bypass(_authority(host, port)):
+    if not url or proxy_bypass(authority(host, port)):
         return None
     return urlsplit(url if "://" in url else f"http://{url}")
 
@@ -150,7 +142,7 @@ def _users_proxy(scheme: str, host: str, port: int) -> SplitResult | None:
 async def _connect(
     host: str, port: int, via: SplitResult | None, tunnel: bool
 ) -> tuple[StreamReader, StreamWriter]:
-    target = _authority(host, port)
+    target = authority(host, port)
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             return await (

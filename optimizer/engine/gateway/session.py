@@ -32,7 +32,7 @@ class Session:
         """The model calls of `main`, in the order they started."""
         self.account = Account()
         """All calls, the metric's included."""
-        self.denials: list[str] = []
+        self.denials: list[tuple[str, int]] = []
         """For each host that the proxy refused, a sentence that says how to allow it."""
         self.notices: dict[str, None] = {}
         """What a reader of its score should know about how it was served."""

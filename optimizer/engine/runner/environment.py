@@ -11,6 +11,7 @@ from optimizer.sandbox import policy
 from optimizer.sandbox.network import certificates
 
 OFFLINE = {
+    "HF_HUB_DISABLE_TELEMETRY": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",

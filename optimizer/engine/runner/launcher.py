@@ -15,13 +15,15 @@ from optimizer.core.errors import Stopped
 from optimizer.core.values import Credentials
 from optimizer.engine.program.targets import Source
 from optimizer.engine.runner import env_file, environment
+from optimizer.engine.runner.caches import Caches
 from optimizer.engine.runner.process import ProgramProcess
 from optimizer.engine.runner.secrets import Secrets
 from optimizer.engine.runner.stage import Stage
 from optimizer.sandbox.forking.client import ForkServer
 from optimizer.sandbox.forking.host import OwnHost
 from optimizer.sandbox.network.dialer import Dialer
-from optimizer.sandbox.policy import OURS, Policy
+from optimizer.sandbox.network.hosts import Hosts
+from optimizer.sandbox.policy import OURS, Policy, weaknesses
 from optimizer.worker import disk
 from optimizer.worker.faults import NO_CREDENTIALS
 from optimizer.worker.loader import Layout
@@ -84,9 +86,9 @@ class Launcher:
         hides_settings = self.confined or source.access.project or source.access.env_file
         self._missing = env_file.missing(source, self.from_file) if hides_settings else {}
         self._emptied = env_file.emptied(source) if source.access.env_file else {}
-        self.notices = env_file.notices(source, self._missing)
-        declared = {**self.from_file, **environment.declared(source.access)}
-        self.secrets = Secrets(declared, {} if self.confined else os.environ, source.files.values())
+        self.caches = Caches()
+        self.declared = {**self.from_file, **environment.declared(source.access)}
+        self.secrets = Secrets(self.declared, {} if self.confined else os.environ, source.files.values())
         self._text = b"\n".join(source.modules.values()).decode(errors="replace")
         self.runs_tests = bool(_RUNS_TESTS.search(self._text))
         self.host = OwnHost(source.python, sandbox=sandbox, secret=sorted(self.stage.secret))
@@ -98,6 +100,11 @@ class Launcher:
         self.server()
         if self.runs_tests and preload:
             self.host.start(load=["pytest"])
+
+    @property
+    def notices(self) -> list[str]:
+        weaker = weaknesses(self.server().enforced()) if self.confined else []
+        return [*weaker, *env_file.notices(self._source, self._missing)]
 
     def close(self) -> None:
         self.cancel()
@@ -137,10 +144,12 @@ class Launcher:
         server.enforced()
         home = f"{place.scratch}/tmp"
         os.mkdir(home)
+        self.stage.furnish(home)
+        self.caches.link_into(home)
         write = tuple(dict.fromkeys((place.dir, place.cwd, home)))
         read, browse = self.stage.rights() if self.confined else ((), ())
         own = filter(None, (layout.mirror, place.scratch, layout.program_text))
-        policy = Policy((*own, *read), write, _address(credentials), browse)
+        policy = Policy((*own, *read, *self.caches.readable), write, _address(credentials), browse)
         dialer = Dialer(credentials, hosts) if self.confined else None
         toolchains = self.stage.toolchains()
         env = self._variables(server, home, order, credentials)
@@ -155,6 +164,7 @@ class Launcher:
                 places={path: name for path, name in places.items() if path},
                 host=self.host,
                 dialer=dialer,
+                matches=self.stage.matches,
                 scope=Policy(toolchains, write if self._console is None else ("/",)),
                 waiting=waiting or (lambda: 0.0),
             )
@@ -164,11 +174,14 @@ class Launcher:
     def _variables(self, server: ForkServer, home: str, order: object, proxy: Credentials) -> dict[str, str]:
         models = NO_CREDENTIALS if isinstance(order, Inspect | Call) else proxy
         # Only a supervisor can tell the rollout's own services from this machine's. The proxy knows none.
-        direct = _LOOPBACK if "gateway-address" in server.enforced() else ()
+        direct: tuple[str, ...] = _LOOPBACK if "gateway-address" in server.enforced() else ()
+        if (hub := self.caches.hub) and not Hosts(self._source.access.hosts).allows(hub, 443):
+            direct += (hub,)  # Its client takes a refused connection for being offline, but not a proxy's no.
         env = environment.variables(
             self._source, self.from_file, models, proxy if self.confined else None, direct
         )
         if self._console is None:
+            env = self.caches.variables | env
             env["TMPDIR"] = home
             env.setdefault("HOME", home)
         if server.runtime:  # For the processes that the program starts.
@@ -184,7 +197,7 @@ class Launcher:
             modules=sorted(self._source.imports),
             sandbox=self.confined,
             secret=sorted(self.stage.secret),
-            env=environment.OFFLINE,
+            env=environment.OFFLINE | self.caches.variables,
             console=self._console,
         )
 

@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from signal import Signals
 from typing import Any, TypeVar, cast
@@ -17,13 +17,25 @@ from optimizer.sandbox.forking.client import Child
 from optimizer.sandbox.forking.host import OwnHost
 from optimizer.sandbox.network.dialer import Dialer
 from optimizer.sandbox.policy import MEMORY, Policy
-from optimizer.worker.messages import Borrow, Failed, Noticed, Recall, Remember, Stuck, Value, pack
+from optimizer.worker.messages import (
+    Borrow,
+    Failed,
+    Match,
+    Missed,
+    Noticed,
+    Recall,
+    Remember,
+    Stuck,
+    Value,
+    pack,
+)
 
 T = TypeVar("T")
 WARMING_SECONDS = 600
 STUCK_SECONDS = 2
 """How long a process that ran out of time has to say where it is."""
 MOST_NOTICES = 10
+MOST_MISSES = 20
 LONGEST_NOTICE = 2000
 
 
@@ -50,7 +62,10 @@ class ProgramProcess:
     """The most that the process may give to code that it runs."""
     waiting: Callable[[], float]
     """The seconds spent so far on model calls."""
+    matches: Callable[[str], list[str]]
+    """The user's files that fit a pattern."""
     notices: list[str] = field(default_factory=list)
+    misses: list[Missed] = field(default_factory=list)
 
     def begin(self, *order: object) -> None:
         ready = None
@@ -70,7 +85,7 @@ class ProgramProcess:
             packed = self.child.receive(seconds)
             if packed is None:
                 raise self._death(what)
-            message = _unpack(packed, *kinds, Borrow, Noticed, Recall, Remember, Stuck)
+            message = _unpack(packed, *kinds, Borrow, Match, Missed, Noticed, Recall, Remember, Stuck)
         except TimeoutError:
             return None
         except ValueError as error:
@@ -102,6 +117,10 @@ class ProgramProcess:
                     socket.send_fds(self.child.channel, [b"s"], [control.fileno()])
             case Noticed(text) if len(self.notices) < MOST_NOTICES:
                 self.notices.append(self.steady(text[:LONGEST_NOTICE]))
+            case Missed(text) if len(self.misses) < MOST_MISSES:
+                self.misses.append(replace(request, text=self.steady(text[:LONGEST_NOTICE])))
+            case Match(pattern):
+                self.send(Value(self.matches(pattern)))
             case Recall(key):
                 self.send(Value(self.host.recall(key)))
             case Remember(key, value):

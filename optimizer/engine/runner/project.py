@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
@@ -35,8 +36,7 @@ class Selection:
         self._packages = [os.path.join(self._root, package) for package in source.packages]
         self._declared = declared
         self._credentials: set[str] = set()
-        is_upload = bool(os.environ.get("OPTIMIZE_WITHIN"))
-        self._ignored = None if shipped or is_upload else Ignored(Path(self._root))
+        self._ignored = None if shipped or is_upload() else Ignored(Path(self._root))
 
     def paths(self) -> list[str]:
         """Files, links and folders, each after the folder that holds it. Stops at once beyond a limit."""
@@ -111,6 +111,22 @@ class Selection:
     def _is_declared(self, path: str) -> bool:
         """Whether it lies in what is declared, or on the way there."""
         return inside(path, self._declared) or any(inside(declared, [path]) for declared in self._declared)
+
+
+def is_upload() -> bool:
+    """Whether the project is a job's, so that nothing else on this machine is its user's."""
+    return bool(os.environ.get("OPTIMIZE_WITHIN"))
+
+
+def off_path(source: Source) -> dict[str, str]:
+    """The imports that were not found in the project and lie one folder down, each with that folder."""
+    root = Path(os.path.realpath(source.root))
+    found: dict[str, str] = {}
+    for folder in sorted([*root.glob("[!.]*/"), *root.glob("[!.]*/src/")]):
+        with suppress(OSError):
+            held = {name.removesuffix(".py") for name in os.listdir(folder)}
+            found |= dict.fromkeys(source.imports & held, str(folder))
+    return found
 
 
 def is_dotenv(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Run rollouts of one program, each in a sandbox forked from a warm process."""
 
 import json
-import re
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,14 +16,17 @@ from optimizer.core.values import Credentials, Outcome, Task
 from optimizer.engine.gateway.proxy import proxy_only
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks.answers import other_columns, without_answers
-from optimizer.engine.runner import answer_files, causes, denials
+from optimizer.engine.runner import answer_files, causes
+from optimizer.engine.runner.denials import Denials
 from optimizer.engine.runner.launcher import Launcher, Place, Shipped
 from optimizer.engine.runner.process import NoReport, ProgramProcess
 from optimizer.sandbox import folders
+from optimizer.sandbox.policy import weaknesses
 from optimizer.sandbox.pytest.testrun import named
 from optimizer.worker import disk, traffic
 from optimizer.worker.data import jsonable, step_from
 from optimizer.worker.declarations import Declared
+from optimizer.worker.faults import LONGEST_PRINTED
 from optimizer.worker.messages import (
     Call,
     Failed,
@@ -59,6 +62,8 @@ class Runner:
         self._answer_columns = shipped.answer_columns if shipped else frozenset()
         self._answer_files = shipped.answer_files if shipped else ()
         self._opened: Sequence[str] = ()
+        settings = (os.fsencode(value) for value in self._launcher.declared.values() if value)
+        self._own_text = b"\n".join([*source.files.values(), *settings])
         self._killed: set[tuple[str, str, int]] = set()
 
     def __enter__(self) -> Self:
@@ -101,13 +106,7 @@ class Runner:
                 f"These files hold the answers, so main runs without them: {named(self._answer_files)}. "
                 "If the application needs one, name it in Access(folders=[...])."
             )
-        ported = [host for host in self._source.access.hosts if re.search(r":\d+$", host)]
-        if ported and self._launcher.confined and "gateway-address" not in self.enforced:
-            found.append(
-                "This system's sandbox cannot relay plain TCP, so a database driver may not reach "
-                f"{ported[0]}. HTTP clients do. For a driver, see docs/sandbox.md or pass --no-sandbox."
-            )
-        return tuple(found)
+        return tuple(dict.fromkeys([*weaknesses(self.enforced), *found]))
 
     @property
     def enforced(self) -> tuple[str, ...]:
@@ -197,9 +196,11 @@ class Runner:
         process: ProgramProcess,
     ) -> Outcome:
         """All that a rollout leaves behind passes here, and loses its secrets first."""
-        left = (returned, result, calls, process.child.printed, process.notices)
-        returned, result, calls, printed, notices = self._launcher.secrets.mask(left)
-        denied = [*calls["denials"], *self._launcher.secrets.mask([*denials.of_dialer(process.dialer)])]
+        denials = self._denials(process, result, calls["denials"])
+        notices = [*process.notices, *denials.doubtful]
+        result = _with_printed(result, process)
+        left = (returned, result, calls, process.child.printed, notices, denials.certain)
+        returned, result, calls, printed, notices, denied = self._launcher.secrets.mask(left)
         fault: Fault | None = None
         feedback = result.feedback[:LONGEST_FEEDBACK]
         if isinstance(result, Failed):
@@ -215,7 +216,6 @@ class Runner:
         requests = [step_from(step) for step in calls["steps"]]
         failure = replace(result, feedback=feedback) if isinstance(result, Failed) else None
         mishap, cause = causes.classify(failure, calls, task.input, requests)
-        swallowed = () if fault == "denied" else denied
         scored = result if isinstance(result, Scored) else Scored(0.0, "")
         return Outcome(
             score=scored.score,
@@ -227,10 +227,17 @@ class Runner:
             printed=process.steady(printed),
             mishap=mishap,
             cause=cause,
-            notices=tuple(dict.fromkeys([*notices, *swallowed])),
+            notices=tuple(dict.fromkeys(notices)),
+            denials=tuple(dict.fromkeys(denied)),
             parts=scored.parts,
             gates=tuple(scored.gates),
         )
+
+    def _denials(self, process: ProgramProcess, result: object, by_proxy: list[tuple[str, int]]) -> Denials:
+        denials = Denials(self._own_text, self._launcher.caches.hub, failed=isinstance(result, Failed))
+        denials.add_files(process.misses, self._stage.root)
+        denials.add_hosts(by_proxy, process.dialer)
+        return denials
 
     def _ask(self, patch: Mapping[str, bytes], order: Inspect | Call) -> Any:
         report: Value | Failed
@@ -244,7 +251,10 @@ class Runner:
                 report = Failed("program", str(silence))
             _check_disk(process, report, Returned())
         if isinstance(report, Failed):
-            raise UsageError(process.steady(self._launcher.secrets.mask(report.feedback)))
+            denials = self._denials(process, report, [])
+            hints = [] if report.fault == "denied" else [*denials.certain, *denials.doubtful]
+            said = "\n".join([_with_printed(report, process).feedback, *hints])
+            raise UsageError(process.steady(self._launcher.secrets.mask(said)))
         return report.value
 
     @contextmanager
@@ -283,6 +293,13 @@ class Runner:
 def answer_columns(tasks: Sequence[Task]) -> frozenset[str]:
     """The keys of the tasks' metadata that repeat their expected answers."""
     return frozenset(other_columns(tasks)) - set(other_columns(without_answers(list(tasks), [])))
+
+
+def _with_printed(result: Scored | Failed, process: ProgramProcess) -> Scored | Failed:
+    """A subprocess whose stderr was not captured has printed why it failed."""
+    if isinstance(result, Failed) and result.started_process and (printed := process.child.printed.strip()):
+        return replace(result, feedback=f"{result.feedback}\nIt printed: {printed[-LONGEST_PRINTED:]}")
+    return result
 
 
 def _check_disk(process: ProgramProcess, result: object, returned: Returned) -> None:

@@ -1,5 +1,6 @@
 """The files that a rollout sees: a copy of the patched program, its declared folders and its task's files."""
 
+import glob
 import hashlib
 import heapq
 import os
@@ -7,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
@@ -15,7 +17,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import read_tasks, tasks_path
 from optimizer.engine.runner import env_file, mirrors
-from optimizer.engine.runner.project import Selection, is_dotenv
+from optimizer.engine.runner.project import Selection, is_dotenv, is_upload, off_path
 from optimizer.sandbox import folders
 from optimizer.sandbox.network import certificates
 from optimizer.sandbox.policy import carve, inside, is_private
@@ -48,6 +50,7 @@ class Stage:
                     f'{source.entry}: Access(folders=...) names "{name}", but there is no {path}.'
                 )
         self.declared = [os.path.realpath(path) for path in self._named]
+        self._home = os.path.expanduser("~") if sandbox and not is_upload() else ""
         self._own = {f"{self.root}/{name}" for name in source.files}
         self._above_own = {str(folder) for path in self._own for folder in Path(path).parents}
         self._targets = {
@@ -140,8 +143,33 @@ class Stage:
             env=list(access.env),
             env_file=access.env_file,
             missing_variables=missing,
+            home=self._home,
+            off_path=self._off_path,
             redirects=emptied | (redirects if mirror else {}),
         )
+
+    @cached_property
+    def _off_path(self) -> dict[str, str]:
+        return off_path(self._source)
+
+    def matches(self, pattern: str) -> list[str]:
+        """The project's data files that fit it, in one folder. A sandbox asks, so no secret is named."""
+        folder, name = os.path.split(pattern)
+        if "\0" in pattern or not inside(folder := os.path.realpath(folder), [self.root]):
+            return []
+        hidden = [*self._left_out, *self.secret.difference(map(str, Path(self.root).parents))]
+        paths = (f"{folder}/{found}" for found in sorted(glob.glob(name, root_dir=folder)))
+        data = [path for path in paths if os.path.isfile(path) and not path.endswith(".py")]
+        return [path for path in data if not (inside(path, hidden) or any(map(is_private, path.split("/"))))][
+            :_MOST_WITHHELD
+        ]
+
+    def furnish(self, home: str) -> None:
+        """What is declared as "~/notes" lies there in a sandbox's HOME too."""
+        for name, path in sorted(zip(self._source.access.folders, self._named, strict=True)):
+            if name.startswith("~/") and not os.path.lexists(link := Path(home, name[2:])):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
 
     def rights(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The parts of the declared folders that may be read, and the folders that may only be listed."""

@@ -152,11 +152,15 @@ def inspect(
 def require_metric(loaded: LoadedProgram, options: Options) -> None:
     """Only agreement with the baseline needs none."""
     by_agreement = options.seeks_saving and all(task.expected is None for task in loaded.tasks)
-    if loaded.stand_in == "exact" and not by_agreement:
-        raise UsageError(
-            f"{loaded.source.entry} has no metric. Add `def metric(task, rollout):` that returns 0 to 1, or "
-            'pass --goal "..." to have a model judge each rollout.'
-        )
+    if loaded.stand_in != "exact" or by_agreement:
+        return
+    judged = 'pass --goal "..." to have a model judge each rollout'
+    if loaded.goal:
+        judged = "add `from optimizer_metrics import judge as metric` to have a model judge by its goal"
+    raise UsageError(
+        f"{loaded.source.entry} has no metric. Add `def metric(task, rollout):` that returns 0 to 1, or "
+        f"`from optimizer_metrics import exact as metric` to compare with expected answers, or {judged}."
+    )
 
 
 def _origin(source: Source, declared: Declared, options: Options, given: Any) -> tuple[Any, Path]:

@@ -108,6 +108,7 @@ class Evaluator:
         self.tasks = {task.id: task for task in tasks}
         self.candidates: list[Candidate] = []
         self._by_values: dict[str, Candidate] = {}
+        self._baselines: set[int] = set()
         self._watch = Watch(journal)
         self.model_watch = ModelWatch(journal)
         self._pool = ThreadPoolExecutor(budget.workers, "rollout")
@@ -120,6 +121,8 @@ class Evaluator:
         self.journal.append(event)
         candidate = Candidate(event.id, values)
         self.candidates.append(candidate)
+        if origin == "baseline":
+            self._baselines.add(candidate.id)
         self._by_values[json.dumps(values, sort_keys=True)] = candidate
         return candidate
 
@@ -191,7 +194,7 @@ class Evaluator:
     def _score(self, candidate: Candidate, case: Case, phase: Phase) -> Outcome:
         record = self.record(candidate, case) or self._roll_out(candidate, case, phase)
         self.budget.observe(record.usage.cost, record.ended - record.started)
-        self._watch.see(record)
+        self._watch.see(record, as_shipped=candidate.id in self._baselines)
         self.model_watch.see(record)
         return replace(record.outcome, steps=(), output=None)  # A whole batch of these is held at once.
 

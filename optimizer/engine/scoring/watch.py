@@ -10,6 +10,7 @@ from optimizer.engine.reports.faults import NEARLY_ALL, cause_of, is_reference
 
 MOST_NOTICES = 6
 """A metric may have one for each task."""
+_MOST_DENIALS = 3
 REWRITES = 4
 """If this many fail as the baseline did, the next will too."""
 
@@ -23,11 +24,18 @@ class Watch:
         self._causes: Counter[str] = Counter()
         self._candidates: set[int] = set()
 
-    def see(self, record: RolledOut) -> None:
+    def see(self, record: RolledOut, as_shipped: bool) -> None:
+        """A program that is denied something is not the one that ships, however it scores."""
+        if as_shipped and (denials := record.outcome.denials):
+            said = "\n".join(denials[:_MOST_DENIALS])
+            raise UsageError(
+                f'The sandbox kept the baseline from something on the task "{record.task}", so its score '
+                f"would not be the application's.\n{said}"
+            )
         if is_reference(record):
             return
         with self._lock:
-            self._pass_on(record.outcome.notices)
+            self._pass_on(record.outcome.notices + record.outcome.denials)
             self._rollouts += 1
             self._candidates.add(record.candidate)
             if record.outcome.score == 0 and (cause := cause_of(record.outcome)):

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from optimizer.core.values import Credentials
 from optimizer.sandbox.linux.held import HeldCall
-from optimizer.sandbox.network.hosts import Hosts
+from optimizer.sandbox.network.hosts import Hosts, authority
 from optimizer.sandbox.network.names import DNS_PORT, Names
 from optimizer.sandbox.policy import THIS_MACHINE
 
@@ -89,7 +89,7 @@ class Dialer:
 
     def _tunnel(self, address: str, port: int) -> socket.socket:
         host = self._declared(address, port)
-        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        target = authority(host, port)
         login = base64.b64encode(f"rollout:{self._credentials.token}".encode()).decode()
         plain = f"{PLAIN_TCP}: 1\r\n" if port in self.hosts.tcp_ports(host) else ""
         request = f"CONNECT {target} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n{plain}\r\n"

@@ -15,6 +15,17 @@ def address(text: str) -> tuple[str, int | None]:
     return parts.hostname.rstrip("."), parts.port
 
 
+def authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def refusal(host: str, port: int, declaration: str) -> str:
+    return (
+        f"The program may not reach {authority(host, port)}. To allow it, add "
+        f'`access = Access(hosts=["{declaration}"])` to the program.'
+    )
+
+
 class Hosts:
     def __init__(self, declared: Sequence[str]) -> None:
         self._declared = []

@@ -30,7 +30,7 @@ from optimizer.worker.agent.replay import Diverged, Replay, Saved
 from optimizer.worker.agent.terminal import ask
 from optimizer.worker.declarations import read_tasks, takes
 from optimizer.worker.loader import Layout, awaited, load
-from optimizer.worker.messages import Value
+from optimizer.worker.messages import Noticed, Value
 from optimizer.worker.program import Program
 
 
@@ -84,7 +84,8 @@ def _run(program: Program, order: Execute) -> Any:
     os.chdir(program.setting.cwd)
     fields = {name: chosen[name] for name in ("id", "metadata", "group")}
     output = awaited(module.main(Task(chosen["task"], **fields, dir=Path(folder))))
-    program.report_misses()
+    for miss in program.misses():
+        program.report(Noticed(miss.text))
     return output
 
 

@@ -60,8 +60,9 @@ def test_a_denial_names_the_declaration_that_would_allow_it(rig, site):
         response = client.get(f"http://127.0.0.1:{site.port}/")
     with pytest.raises(OSError, match=r'403.*Access\(hosts=\["127.0.0.1"\]\)'):
         tunnel(session.credentials, site.port).connect()
-    assert (response.status_code, [response.text], site.visits) == (403, session.denials, 0)
-    assert r.client.post("/finish", cast_to=object)["denials"] == session.denials
+    ((host, port),) = session.denials
+    assert (response.status_code, site.visits) == (403, 0) and f"may not reach {host}:{port}" in response.text
+    assert r.client.post("/finish", cast_to=object)["denials"] == [[host, port]]
 
 
 def test_the_proxy_needs_a_rollouts_token(rig, site):

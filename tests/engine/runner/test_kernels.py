@@ -62,6 +62,7 @@ def probe(bench_for, monkeypatch):
         with bench_for(PROBE, {"shown": "shown", "kept": "kept"}) as rig, rig.gateway.session(0) as session:
             port = int(session.credentials.url.rpartition(":")[2].partition("/")[0])
             enforced = rig.runner.enforced
+            assert any("weaker" in notice for notice in rig.runner.notices) != supervised
             with socket.create_server(("127.0.0.2", port)), subprocess.Popen(["sleep", "300"]) as other:
                 try:
                     allowed = rig.run(Task([str(rig.root), other.pid])).output

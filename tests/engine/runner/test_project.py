@@ -304,12 +304,6 @@ def test_a_bug_of_the_programs_own_is_given_no_declaration(either, code):
     assert outcome.fault == "program" and "Access" not in outcome.feedback
 
 
-def test_a_file_that_the_program_does_without_gets_a_notice(bare):
-    outcome = bare.run(Task("os.path.exists('prompts/system.md')"))
-    (notice,) = outcome.notices
-    assert outcome.fault is None and "prompts/system.md" in notice and PROJECT in notice
-
-
 def test_a_hidden_env_file_gets_a_notice(bare):
     assert bare.output("agent.dotenv()") == "nameless"
     (notice,) = bare.runner.notices

@@ -243,6 +243,14 @@ def test_a_bad_metric_is_the_metrics_fault(rig, metric):
     assert outcome.feedback.startswith("program.py:")
 
 
+@pytest.mark.parametrize("how", ["", "capture_output=True", "stdout=-1, stderr=subprocess.STDOUT"])
+def test_a_failed_subprocess_shows_its_stderr(rig, how):
+    outcome = rig.run(
+        Task(f"subprocess.run('echo $((6 * 7)) broke >&2; exit 3', shell=True, check=True, {how})")
+    )
+    assert outcome.fault == "program" and outcome.feedback.endswith(": 42 broke")
+
+
 def test_rollouts_that_fail_alike_have_one_cause(rig):
     def mishaps(*codes):
         return {(outcome.mishap, outcome.cause) for outcome in map(rig.run, map(Task, codes))}
