@@ -140,3 +140,11 @@ def test_a_name_that_states_a_small_size_gets_the_small_protocol(answering, monk
     requests = answering()
     llm("Hello", tools=[read])
     assert ("tools" in requests[0]) == is_native
+
+
+def test_thinking_gets_room_on_top_of_a_limit_as_it_does_under_the_engine(answering, monkeypatch):
+    monkeypatch.setattr(standalone, "_thinkers", set())
+    choice = {"message": {"content": ""}, "finish_reason": "length"}
+    requests = answering((200, json.dumps({"choices": [choice], "usage": {"completion_tokens": 9}})))
+    assert [llm("Hello", max_tokens=9) for _ in range(2)] == ["Hi", "Hi"]
+    assert [request["max_tokens"] for request in requests] == [9, 16_393, 16_393]

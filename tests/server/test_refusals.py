@@ -37,6 +37,10 @@ REFUSED = {
     "an endpoint": (submission(base_url="http://127.0.0.1:1"), 422, "unknown option"),
     "a model file": (submission(model="local//srv/x.gguf"), 403, "--allow-model"),
     "a download": (submission(reflection_model="hf/some/repo"), 403, "--allow-model"),
+    "a judge": (submission(judge_model="groq/a"), 403, "--allow-model"),
+    "a replacement": (submission(model="a=groq/a"), 403, "'groq/a'"),
+    "half a replacement": (submission(model="a="), 422, "OLD=NEW"),
+    "a provider": (submission(provider="groq"), 403, "options.provider"),
     "a model among choices": (
         submission(f'{PROGRAM}m = optimize("openai/a", choices=["openai/a", "local/x.gguf"])'),
         403,

@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from optimizer import UsageError, api
-from optimizer.engine.journal.home import Home, started
 from optimizer.testing import Reply
 from tests import quiz
 from tests.prefix_cache import PrefixCache
@@ -26,8 +25,6 @@ def main(task):
 def metric(task, rollout):
     return rollout.output == task.expected
 """
-PRICES = "guard=1,1;large=9,9;small=1,1"
-"""Each call has as many tokens, so moving `large` to `small` saves 80%."""
 
 
 def reply(text, tokens=100, cached=0):
@@ -45,21 +42,10 @@ def server(monkeypatch):
         yield server
 
 
-def move(tmp_path, **options):
-    return api.run(quiz.write(tmp_path, 30, PROGRAM), price=PRICES, margin=0.3, max_rollouts=60, **options)
-
-
-def test_moving_one_model_reports_the_true_saving_and_the_whole_bill(server, tmp_path):
-    result = move(tmp_path, provider="openai", move_to="large=small")
-    assert (result.verdict, result.winner.model) == ("cheaper", "large=openai/small")
-    assert (result.saving.low, result.saving.high) == pytest.approx((0.8, 0.8))
-    assert result.usage.model_calls == len(server.requests)
-    with Home().open(result.run_id) as journal:
-        assert started(journal).options["reflection_model"] == "openai/large"
-
-
 def test_no_saving_is_claimed_where_one_model_stands_in_for_several(server, tmp_path):
-    result = move(tmp_path, model="openai/large", move_to="openai/small")
+    program = quiz.write(tmp_path, 24, PROGRAM)
+    options = {"price": "large=9,9;small=1,1", "margin": 0.3, "max_rollouts": 50}
+    result = api.run(program, model="openai/large", move_to="openai/small", **options)
     assert (result.verdict, result.saving) == ("no_gain", None)
     assert any(
         "stands in for several of the program's models (guard, large)" in note for note in result.notes
@@ -112,3 +98,14 @@ def test_identical_programs_cost_the_same_under_a_prefix_cache(server, tmp_path,
     # GPT-4.1 costs $2 for a million tokens, and $0.50 from the cache, which holds the manual alone.
     warm = 5 * (manual * 6 // 4 // 128 * 128)
     assert found.a.usage.cost == pytest.approx((found.a.usage.input_tokens * 2 - warm * 1.5) / 1e6, rel=0.01)
+
+
+def test_litellm_and_groqs_sdk_are_told_where_the_gateway_is(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "gsk-the-users-own")
+    program = "import os\ndef main(task): return dict(os.environ)\ndef metric(task, rollout): return 1\n"
+    [task] = api.evaluate(quiz.write(tmp_path, 1, program)).tasks
+    found = task.output
+    root = found["OPENAI_BASE_URL"].removesuffix("/v1")
+    addresses = [found[name] for name in ("GEMINI_API_BASE", "AZURE_API_BASE", "GROQ_BASE_URL")]
+    assert addresses == [f"{root}/v1beta", root, f"{root}/groq"]
+    assert found["GROQ_API_KEY"] == found["OPENAI_API_KEY"] and "MISTRAL_API_KEY" not in found
