@@ -43,9 +43,9 @@ def beats(candidate: Candidate, other: Candidate, cases: Sequence[Case]) -> bool
 def gate_failed_more(candidate: Candidate, other: Candidate) -> str | None:
     """A gate that it fails more often. Where the other fails it too, that must be by a standard error."""
     cases = shared(candidate, other)
-    for gate, failed in candidate.failed_gates.items() if cases else ():
+    for gate, failed in candidate.failed_gates.items():
         theirs = other.failed_gates.get(gate, set())
-        more = Lead.of([(case in failed) - (case in theirs) for case in cases])
+        more = Lead.of([(case in failed) - (case in theirs) for case in cases] or [0])
         if more.mean > (0 if theirs.isdisjoint(cases) else more.error):
             return gate
         # Of many candidates, one passes the few cases that both have met. Its other cases tell too.

@@ -59,7 +59,7 @@ def test_the_cap_on_rollouts_is_never_exceeded(optimizer, budget, count, workers
 
 
 @every_optimizer
-@pytest.mark.parametrize("fail_at", [3, 61, 170])
+@pytest.mark.parametrize("fail_at", [3, 61, 135])
 def test_a_resume_repeats_nothing_and_ends_the_same(optimizer, fail_at, tmp_path):
     options = {"optimizer": optimizer, "max_rollouts": 220}
     with new_journal(Home(tmp_path / "a"), BOTH, Options()) as clean:

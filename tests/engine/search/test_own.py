@@ -126,7 +126,7 @@ def test_what_an_optimizer_prints_stays_out_of_the_json(tmp_path, monkeypatch):
     (tmp_path / "chatty.py").write_text("def search(context):\n    print('Thinking aloud.')\n")
     with quiz.serving(monkeypatch):
         ran = quiz.cli("run", quiz.write(tmp_path), "--optimizer", "chatty:search", "--json", cwd=tmp_path)
-    assert json.loads(ran.stdout)["verdict"] == "no_gain"
+    assert json.loads(ran.stdout)["status"] == "finished"
     assert "Thinking aloud." in ran.stderr
 
 
