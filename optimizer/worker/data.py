@@ -80,9 +80,33 @@ def _row(place: str, row: Any) -> Any:
         ) from None
 
 
-def step_from(fields: Mapping[str, Any]) -> Step:
-    usage = fields.get("usage")
-    return Step(**{**fields, "usage": Usage(**usage) if usage else None})
+def pack_steps(steps: Iterable[Step]) -> list[dict[str, Any]]:
+    """An agent sends its whole history each time, so a request keeps only what it adds to an earlier one."""
+    packed: list[dict[str, Any]] = []
+    earlier: dict[int, tuple[int, list[Any]]] = {}  # Each request's place and messages, by its last message.
+    for place, step in enumerate(steps):
+        fields = {**vars(step), "usage": step.usage and vars(step.usage)}
+        packed.append(fields)
+        if step.kind != "model" or not (messages := step.input.get("messages")):
+            continue
+        known = (earlier[id(message)] for message in reversed(messages) if id(message) in earlier)
+        before, beginning = next(known, (0, []))
+        if beginning and beginning == messages[: len(beginning)]:
+            fields["continues"] = before
+            fields["input"] = {**step.input, "messages": messages[len(beginning) :]}
+        earlier[id(messages[-1])] = place, messages
+    return packed
+
+
+def unpack_steps(packed: Iterable[Mapping[str, Any]]) -> list[Step]:
+    steps: list[Step] = []
+    for fields in map(dict, packed):
+        if "continues" in fields:
+            beginning = steps[fields.pop("continues")].input["messages"]
+            fields["input"] = {**fields["input"], "messages": beginning + fields["input"]["messages"]}
+        usage = fields.pop("usage")
+        steps.append(Step(**fields, usage=usage and Usage(**usage)))
+    return steps
 
 
 def task_fields(task: Task) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from optimizer.core.values import Rollout, Score, Step, Task, Usage
 from optimizer.harness.calls import recording
 from optimizer.sandbox.forking import wire
 from optimizer.worker import declarations, libraries, traffic
-from optimizer.worker.data import jsonable, step_from
+from optimizer.worker.data import jsonable, unpack_steps
 from optimizer.worker.declarations import Unfit, place_of
 from optimizer.worker.faults import explain, is_disk_full, own_line
 from optimizer.worker.loader import awaited, load
@@ -91,7 +91,7 @@ def run(program: Program, order: Run) -> None:
 
     grade = program.engine.receive(Grade)
     _put_back(taken)
-    steps = traffic.all_steps([*map(step_from, grade.steps)], collected.steps)
+    steps = traffic.all_steps(unpack_steps(grade.steps), collected.steps)
     rollout = Rollout(output, task.dir, tuple(steps), Usage(**grade.usage), order.goal)
     copies: dict[str, Any] = {name: Path(path) for name, path in grade.copies.items()}
     task = replace(task, expected=grade.expected, metadata={**task.metadata, **grade.metadata}, **copies)

@@ -18,6 +18,7 @@ from optimizer.core.values import Credentials, Step, Usage
 from optimizer.engine.gateway.formats.base import Conversation, arguments_of, text_of
 from optimizer.engine.models.model import Attempts
 from optimizer.engine.models.prices import Account
+from optimizer.worker.data import pack_steps
 
 GAVE_UP = "The program gave up on a model call that a failing endpoint or the cost cap held up."
 
@@ -162,9 +163,8 @@ class Session:
         """What `main` has done, now that it is over. Later calls are the metric's."""
         with self._lock:
             self.grading = True
-            steps = [{**vars(step), "usage": step.usage and vars(step.usage)} for step in self.steps]
             return {
-                "steps": steps,
+                "steps": pack_steps(self.steps),
                 "usage": vars(self.usage),
                 "denials": list(self.denials),
                 "refusal": self.refusal,

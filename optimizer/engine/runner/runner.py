@@ -24,7 +24,7 @@ from optimizer.sandbox import folders
 from optimizer.sandbox.policy import weaknesses
 from optimizer.sandbox.pytest.testrun import named
 from optimizer.worker import disk, traffic
-from optimizer.worker.data import jsonable, step_from
+from optimizer.worker.data import jsonable, unpack_steps
 from optimizer.worker.declarations import Declared
 from optimizer.worker.faults import LONGEST_PRINTED
 from optimizer.worker.messages import (
@@ -213,7 +213,7 @@ class Runner:
                 fault = "denied"
                 feedback += f"\n{denied[-1]}"
         feedback = process.steady(feedback)
-        requests = [step_from(step) for step in calls["steps"]]
+        requests = unpack_steps(calls["steps"])
         failure = replace(result, feedback=feedback) if isinstance(result, Failed) else None
         mishap, cause = causes.classify(failure, calls, task.input, requests)
         scored = result if isinstance(result, Scored) else Scored(0.0, "")

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 
 from optimizer.core.errors import LostRollout, Outage, Stopped, UsageError
 from optimizer.testing import Reply
+from optimizer.worker.data import unpack_steps
 
 ASK = {"messages": [{"role": "user", "content": "Hello?"}]}
 
@@ -238,3 +240,15 @@ def test_a_call_is_not_tried_again_once_its_rollout_has_ended(rig):
     with pytest.raises(openai.APIStatusError, match="stopped"):
         r.ask()
     assert len(r.server.requests) == 1
+
+
+def test_a_rollout_is_sent_each_message_once_and_reads_every_request_whole(rig):
+    r = rig()
+    agent, helper = ([{"role": "user", "content": f"{who} {turn}."} for turn in range(4)] for who in "AH")
+    shortened = agent[2:]
+    sent = [*(history[:end] for end in range(1, 5) for history in (agent, helper)), agent, shortened]
+    for messages in sent:
+        r.client.chat.completions.create(model="m", messages=messages)
+    wire = json.dumps(r.session.finish()["steps"])
+    assert wire.count("A 0.") == wire.count("H 1.") == 1
+    assert [step.input["messages"] for step in unpack_steps(json.loads(wire))] == sent
