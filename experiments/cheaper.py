@@ -5,22 +5,38 @@ import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from statistics import fmean
 from typing import Any
 
+from experiments.quick import MemoryJournal, without_threads
 from experiments.results import Ledger, Row, publish, share, table
 from optimizer import Task
 from optimizer.core.values import Outcome, Step, Target, Usage, Values
 from optimizer.engine.journal.events import Result
-from optimizer.engine.scoring.evaluator import Reply, Sides
+from optimizer.engine.scoring.evaluator import Reply, Sides, World
+from optimizer.engine.verdict.groups import Grouping, find_groups
 from tests.prefix_cache import PrefixCache
 from tests.simulation import Simulated, simulate, tasks
 
+MANY, FEW = (40, 40, 500), (12, 12, 100)
+"""Tasks for training, validation and the test."""
 BASELINE = 0.8
 PROMPT = Target("prompt", "text", "Please answer the question about the document above.", "simulated.py", 1)
 CACHED_PRICE = 0.25
 """As a share of the usual one."""
+
+
+@cache
+def _tasks(sizes: tuple[int, int, int]) -> tuple[list[Task], Grouping]:
+    given = tasks(*sizes)
+    return given, find_groups(given)
+
+
+def run(world: World, sizes: tuple[int, int, int], **options: Any) -> Result:
+    given, grouping = _tasks(sizes)
+    with without_threads:
+        return simulate(world, given, [PROMPT], journal=MemoryJournal(), grouping=grouping, **options)
 
 
 def model(seed: int, easiest: float, hardest: float, dollars: float) -> Simulated:
@@ -36,7 +52,7 @@ def model(seed: int, easiest: float, hardest: float, dollars: float) -> Simulate
 def move(lost: float, won: float, seed: int) -> Result:
     """`lost` is the share of tasks that only the baseline gets right, and `won` the other way round."""
     world = Sides(model(seed, 0, BASELINE, 0.002), model(seed, lost, BASELINE + won, 0.001))
-    return simulate(world, tasks(40, 40, 500), move_to="simulated/cheaper", seed=seed)
+    return run(world, MANY, move_to="simulated/cheaper", seed=seed)
 
 
 @dataclass
@@ -80,28 +96,26 @@ class Rewritten:
 
 def rewrite(spread: float, seed: int, saving: float = 0, cached: bool = False) -> Result:
     world = Rewritten(spread, saving, PrefixCache() if cached else None, random.Random(seed))
-    return simulate(world, tasks(12, 12, 100), [PROMPT], minimize="cost", max_rollouts=300, seed=seed)
+    return run(world, FEW, minimize="cost", max_rollouts=300, seed=seed)
 
 
-def same_price(spread: float, others_spread: float, seed: int) -> Result:
-    """Unlike a rewrite, which the search may drop, another model always comes to a final test."""
-    rng = random.Random(seed)
-    world = Sides(Rewritten(spread, rng=rng), Rewritten(others_spread, rng=rng))
-    return simulate(
-        world, tasks(12, 12, 100), [PROMPT], move_to="simulated/other", max_rollouts=300, seed=seed
-    )
+def always_tested(spread: float, others_spread: float, seed: int, cached: bool = False) -> Result:
+    """The search drops most rewrites that save nothing. Under --move-to, a challenger always has a test."""
+    shared = partial(Rewritten, cache=PrefixCache() if cached else None, rng=random.Random(seed))
+    world = Sides(shared(spread), shared(others_spread))
+    return run(world, FEW, move_to="simulated/other", max_rollouts=300, seed=seed)
 
 
 SETTINGS: dict[str, Callable[[int], Result]] = {
     "Half the price, equal; disagrees on 10%": partial(move, 0.05, 0.05),
     "Half the price, worse by the margin; disagrees on 10%": partial(move, 0.075, 0.025),
     "Half the price, worse by the margin; never better": partial(move, 0.05, 0.0),
-    "Saves nothing; a prefix cache": partial(rewrite, 0.5, cached=True),
-    "Saves nothing; a prefix cache and skewed costs": partial(rewrite, 1.5, cached=True),
-    "Saves nothing; skewed costs": partial(rewrite, 1.5),
-    "Saves nothing, as another model; skewed costs": partial(same_price, 1.5, 1.5),
-    "Saves nothing, as another model; only its costs are skewed": partial(same_price, 0.2, 1.0),
-    "Saves 30%": partial(rewrite, 0.5, saving=0.3),
+    "A rewrite that saves 30%": partial(rewrite, 0.5, saving=0.3),
+    "A rewrite that saves nothing; a prefix cache": partial(rewrite, 0.5, cached=True),
+    "A rewrite that saves nothing; a prefix cache, skewed costs": partial(rewrite, 1.5, cached=True),
+    "Saves nothing, always tested; a prefix cache": partial(always_tested, 0.5, 0.5, cached=True),
+    "Saves nothing, always tested; skewed costs": partial(always_tested, 1.5, 1.5),
+    "Saves nothing, always tested; only its own costs are skewed": partial(always_tested, 0.2, 1.0),
 }
 
 
@@ -113,12 +127,8 @@ def one_run(setting: Callable[[int], Result], seed: int) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    parser.add_argument("--rows", default="", help="Only those whose name holds this.")
-    arguments = parser.parse_args()
-    runs, ledger, lines, metrics = arguments.runs, Ledger("cheaper"), [], {}
+    runs, ledger, lines, metrics = parser.parse_args().runs, Ledger("cheaper"), [], {}
     for number, (name, setting) in enumerate(SETTINGS.items()):
-        if arguments.rows not in name:
-            continue
         rows = [ledger.measure(f"{name}/{seed}", partial(one_run, setting, seed)) for seed in range(runs)]
         cheaper = sum(row["verdict"] == "cheaper" for row in rows)
         pairs = [row["pairs"] for row in rows if row["pairs"]]
