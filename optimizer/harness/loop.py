@@ -222,7 +222,9 @@ class Conversation:
         if ask.closing and not turn.final:
             # The work that the tools did is real, so running out of steps is no error.
             turn = Turn(turn.text or "The steps ran out before there was an answer.")
-        return replace(turn, reasoning=reasoning.state(message)), cut_off
+        if message.keys() & reasoning.FIELDS:
+            turn = replace(turn, reasoning=reasoning.state(message))
+        return turn, cut_off
 
     def _complete(self, ask: Ask, history: History) -> Json:
         """Make one model call. While it overflows the context, try again with half the history."""
