@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from optimizer.core.errors import BudgetSpent
 from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, RolledOut, Saving, Verdict
@@ -16,7 +17,7 @@ from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import power, rounds
 from optimizer.engine.verdict.harms import RESERVED_PAIRS, Harms
 from optimizer.engine.verdict.interval import quantile
-from optimizer.engine.verdict.pairs import Pair, Pairs
+from optimizer.engine.verdict.pairs import Pairs
 from optimizer.engine.verdict.schedule import Schedule
 from optimizer.engine.verdict.sequential import alpha_after
 from optimizer.engine.verdict.splits import Splits
@@ -74,8 +75,6 @@ class FinalTest:
         self.number = self.journal.count(Concluded)
         self.pairs = Pairs(splits.evidence, splits.leaders, measure(options))
         self.harms = harms
-        self.picked = Pairs(splits.evidence, splits.leaders)
-        """The pairs that were run to look for a harm."""
         self.stopped_early = False
 
     def conclude(self, stop_reason: str | None) -> Concluded:
@@ -114,16 +113,12 @@ class FinalTest:
             gain=look.gain,
             saving=look.saving,
             served=self.splits.served_before(self.pairs.tasks),
-            parts=self.harms.parts(self._every_pair),
-            slices=self.harms.slices(self._every_pair),
+            parts=self.harms.parts(self.pairs.all),
+            slices=self.harms.slices(self.pairs.all),
             stopped_early=self.stopped_early,
             more_pairs=look.more_pairs(self.pairs.weight, next_alpha) if unsettled else None,
         )
         return Concluded(result, self.pairs.fixed, self.pairs.broken)
-
-    @property
-    def _every_pair(self) -> list[Pair]:
-        return self.pairs.all + self.picked.all
 
     def _unmeasured(self) -> str | None:
         if not self.pairs.ran:
@@ -147,9 +142,9 @@ class FinalTest:
             return look.verdict
         with suppress(BudgetSpent):
             self._look_for_harms()
-        if any(row.harmed for row in self.harms.rows(self._every_pair)):
+        if self.harms.any_confirmed(self.pairs.all):
             return "mixed"
-        if untested := self.harms.untested(self._every_pair):
+        if untested := self.harms.untested(self.harms.slices(self.pairs.all)):
             self._note(f"The test had no task of {counted(len(untested), 'slice')}: {named(untested)}.")
         return look.verdict
 
@@ -160,13 +155,15 @@ class FinalTest:
         most = max(len(splits.test) * splits.repeats, 2 * RESERVED_PAIRS)
         while True:
             affordable = (budget.rollouts - budget.used) // (2 + splits.agreement)
-            cases = self.harms.next_cases(self._every_pair, unused)[: max(0, min(affordable, most))]
-            if not cases:
+            picked = self.harms.pick(self.pairs.all, unused, min(affordable, most))
+            if not picked:
                 return
-            self._pay_for(cases, self.picked)
-            most -= len(cases)
-            taken = set(cases)
-            unused = [case for case in unused if case not in taken]
+            most -= sum(map(len, picked.values()))
+            try:
+                self._pay_for(list(chain(*picked.values())))
+            finally:
+                for name, cases in picked.items():
+                    self._collect(self.harms.picked[name], cases)
 
     def _run(self) -> Look | None:
         """The last look, or None if no pair has scores."""
@@ -175,13 +172,15 @@ class FinalTest:
         ran_before = self.pairs.ran
         for at, batch in enumerate(schedule.batches):
             try:
-                self._pay_for(batch, self.pairs)
+                self._pay_for(batch)
             except BudgetSpent:
+                self._collect(self.pairs, batch)
                 done, planned = self.pairs.ran - ran_before, len(self.splits.test) * self.splits.repeats
                 if done < planned:
                     self._note(f"The budget ended the final test after {done} of {planned} pairs.")
                 look = self._look(schedule.last_tail(at, self.pairs.weight))
                 break
+            self._collect(self.pairs, batch)
             look = self._look(schedule.tail(at))
             if self.pairs.ran and self.pairs.unmeasured:
                 break
@@ -201,20 +200,19 @@ class FinalTest:
         is_fixed = splits.evidence == "repeats" and self.options.repeats
         left = 0 if is_fixed else budget.rollouts - budget.used - budget.reserved
         longest = rounds.begin(self.journal, splits, self.number, left)
-        earlier = rounds.earlier_cases(self.journal, self.number)
-        self.pairs.collect(self.evaluator, self.baseline, self.challenger, earlier)
+        self._collect(self.pairs, rounds.earlier_cases(self.journal, self.number))
         self._note_earlier_rounds()
         smallest = power.smallest_look(self.margin)
         return Schedule.of(splits, longest, self.pairs, self.number, smallest, rounds.alpha(self.journal))
 
-    def _pay_for(self, cases: list[Case], pairs: Pairs) -> None:
+    def _pay_for(self, cases: list[Case]) -> None:
         if self.splits.agreement:
             answered = agreement.adopt_answers(self.evaluator, [case.task for case in cases], "test")
             cases = [case for case in cases if case.task in answered]
-        try:
-            self.evaluator.run([self.baseline, self.challenger], cases, "test")
-        finally:
-            pairs.collect(self.evaluator, self.baseline, self.challenger, cases)
+        self.evaluator.run([self.baseline, self.challenger], cases, "test")
+
+    def _collect(self, pairs: Pairs, cases: list[Case]) -> None:
+        pairs.collect(self.evaluator, self.baseline, self.challenger, cases)
 
     def _look(self, tail: float) -> Look | None:
         if not self.pairs.graded:

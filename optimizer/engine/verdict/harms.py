@@ -5,17 +5,20 @@ their number (Bonferroni's rule).
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import filterfalse, islice
 
 from optimizer.engine.journal.events import Breakdown
 from optimizer.engine.scoring.evaluator import Case
 from optimizer.engine.verdict import interval
-from optimizer.engine.verdict.pairs import Pair
+from optimizer.engine.verdict.pairs import Pair, Pairs
 from optimizer.engine.verdict.power import FEWEST_PAIRS
 from optimizer.engine.verdict.sequential import ALPHA
 from optimizer.engine.verdict.splits import Splits
 
+PARTS = ""
+"""What pairs are picked for, if it is no slice."""
 STEP = 8
 """Pairs that are run between two looks, unless one suspicion needs more."""
 FEWEST_SEEN = 2
@@ -36,6 +39,9 @@ class Harms:
         self.splits = splits
         self.protected = protected
         self._slices = {name: set(tasks) for name, tasks in slices.items()}
+        self.picked: dict[str, Pairs] = defaultdict(lambda: Pairs(splits.evidence, splits.leaders))
+        """The pairs that were run to look for a harm. They count there alone, or they would skew the rest."""
+        self._asked: dict[str, set[Case]] = defaultdict(set)
         # A slice of fewer tasks can confirm nothing, so it takes no share of the chance.
         fewest = FEWEST_PAIRS if splits.evidence == "held_out" else 1
         self._slice_tail = ALPHA / max(1, sum(len(tasks) >= fewest for tasks in slices.values()))
@@ -50,7 +56,7 @@ class Harms:
     def parts(self, pairs: Sequence[Pair]) -> tuple[Breakdown, ...]:
         scores: dict[str, Scores] = {}
         guarded = set(self.protected)
-        for task, before, after in pairs:
+        for task, before, after in [*pairs, *self.picked[PARTS].all]:
             guarded.update(before.gates, after.gates)
             for name in filter(after.parts.__contains__, before.parts):
                 scores.setdefault(name, []).append((task, before.parts[name], after.parts[name]))
@@ -59,49 +65,50 @@ class Harms:
 
     def slices(self, pairs: Sequence[Pair]) -> tuple[Breakdown, ...]:
         """Those that have a pair, the greatest loss first."""
-        by_task: dict[str, Scores] = {}
-        for pair in filter(lambda pair: pair.is_graded, pairs):
-            by_task.setdefault(pair.task, []).append((pair.task, pair.before.score, pair.after.score))
+        by_task: dict[str, list[Pair]] = defaultdict(list)
+        for pair in pairs:
+            by_task[pair.task].append(pair)
         found = []
         for name, tasks in self._slices.items():
-            if scores := [score for task in sorted(by_task.keys() & tasks) for score in by_task[task]]:
+            own = [pair for task in sorted(by_task.keys() & tasks) for pair in by_task[task]]
+            graded = [pair for pair in own + self.picked[name].all if pair.is_graded]
+            if scores := [(pair.task, pair.before.score, pair.after.score) for pair in graded]:
                 found.append(self._breakdown(name, scores, self._slice_tail, guarded=True))
         return tuple(sorted(found, key=lambda row: (not row.harmed, row.gain.mean, row.name)))
 
-    def rows(self, pairs: Sequence[Pair]) -> list[Breakdown]:
-        return [*self.parts(pairs), *self.slices(pairs)]
+    def any_confirmed(self, pairs: Sequence[Pair]) -> bool:
+        return any(row.harmed for row in self.parts(pairs) + self.slices(pairs))
 
-    def untested(self, pairs: Sequence[Pair]) -> list[str]:
-        tested = {pair.task for pair in pairs}
-        return [name for name, tasks in self._slices.items() if tested.isdisjoint(tasks)]
+    def untested(self, slices: Sequence[Breakdown]) -> list[str]:
+        tested = {row.name for row in slices}
+        return [name for name in self._slices if name not in tested]
 
-    def next_cases(self, pairs: Sequence[Pair], unused: Sequence[Case]) -> list[Case]:
-        """Those of `unused` that could show a harm, the likeliest first. None once one is confirmed."""
+    def pick(self, pairs: Sequence[Pair], unused: Sequence[Case], most: int) -> dict[str, list[Case]]:
+        """For the parts or a slice, more cases that could show a harm. None once one is confirmed."""
         parts, slices = self.parts(pairs), self.slices(pairs)
-        if any(row.harmed for row in (*parts, *slices)):
-            return []
-        chosen: dict[Case, None] = {}
-        for tasks, count in self._needs(parts, slices, self.untested(pairs)):
-            if len(chosen) >= STEP:
+        chosen: dict[str, list[Case]] = {}
+        for name, count in () if any(row.harmed for row in parts + slices) else self._needs(parts, slices):
+            so_far = sum(map(len, chosen.values()))
+            if so_far >= min(STEP, most):
                 break
-            fitting = (case for case in unused if tasks is None or case.task in tasks)
-            chosen |= dict.fromkeys(islice(fitting, count))
-        return list(chosen)
+            fitting = (case for case in unused if name == PARTS or case.task in self._slices[name])
+            new = filterfalse(self._asked[name].__contains__, fitting)
+            if name not in chosen and (cases := list(islice(new, min(count, most - so_far)))):
+                chosen[name] = cases
+                self._asked[name].update(cases)
+        return chosen
 
-    def _needs(
-        self, parts: Iterable[Breakdown], slices: Sequence[Breakdown], untested: Iterable[str]
-    ) -> Iterator[tuple[Collection[str] | None, int]]:
-        """From which tasks, or from any, how many more are wanted. What is behind gets as many again."""
-        rows = [(row, None) for row in parts if row.guarded] + [(r, self._slices[r.name]) for r in slices]
-        behind = sorted(((row, tasks) for row, tasks in rows if row.gain.mean < 0), key=lambda r: _lead(r[0]))
-        for row, tasks in behind:
-            yield tasks, max(FEWEST_SEEN, row.gain.tasks * row.gain.repeats)
-        for name in untested:
-            yield self._slices[name], FEWEST_SEEN
+    def _needs(self, parts: Sequence[Breakdown], slices: Sequence[Breakdown]) -> Iterator[tuple[str, int]]:
+        """How many more pairs each wants, the likeliest harm first. What is behind gets as many again."""
+        for row in sorted([*parts, *slices], key=_lead):
+            if row.guarded and row.gain.mean < 0:
+                yield PARTS if row in parts else row.name, max(FEWEST_SEEN, row.tasks * row.gain.repeats)
+        for name in self.untested(slices):
+            yield name, FEWEST_SEEN
         for row in slices:
             fewest = FEWEST_SEEN if row.challenger else FEWEST_SEEN_IF_FAILING
             if self.splits.evidence == "held_out" and row.tasks < fewest:
-                yield self._slices[row.name], fewest - row.tasks
+                yield row.name, fewest - row.tasks
 
     def _breakdown(self, name: str, scores: Scores, tail: float, guarded: bool) -> Breakdown:
         by_group: dict[str, list[tuple[float, float]]] = {}

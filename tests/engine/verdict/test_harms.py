@@ -36,6 +36,12 @@ def test_a_column_is_guarded_only_when_it_is_named():
         simulate(world, tasks(150), slice="knid")
 
 
+def test_the_pairs_that_follow_up_a_label_skew_no_part():
+    world = Guarded(losing(lambda task: task.expected == "label 7"), unsafe=lambda values, task: 0.0)
+    result = simulate(world, labelled(150, 10))
+    assert result.verdict == "mixed" and result.parts[0].tasks == result.gain.tasks
+
+
 def test_a_fall_on_too_few_tasks_is_named_and_confirms_nothing():
     given = [replace(task, metadata=task.metadata | {"vip": task.id in ("t1", "t2")}) for task in tasks(60)]
     result = simulate(Simulated(losing(lambda task: task.metadata["vip"])), given, slice="vip")
