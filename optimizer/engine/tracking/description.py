@@ -29,7 +29,8 @@ def of(summary: Summary, moved: tuple[int, int] | None, page: str, winner_page: 
     count = [f"⚠ {counted(len(warnings), 'warning')} below"] if warnings else []
     # The dashboard fades a description after a few lines, and a link under the fading takes no click.
     top = " · ".join([*links, *count])
-    paragraphs = [f"**{headline.title}.** {top}", f"{headline.meaning} {figures}", *map(warning, warnings)]
+    meaning = _as_text(headline.meaning)  # It may name a label, or quote an error.
+    paragraphs = [f"**{headline.title}.** {top}", f"{meaning} {figures}", *map(warning, warnings)]
     if winner_page and isinstance(summary, Result):
         paragraphs.append(_fenced(unified(summary.baseline.values, summary.winner.values)))
     return "\n\n".join(paragraphs)
@@ -54,10 +55,14 @@ def _figures(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:
 
 
 def warning(text: str) -> str:
+    return f"⚠ {_as_text(text)}"
+
+
+def _as_text(text: str) -> str:
     line = " ".join(text.split())
     if len(line) > LONGEST_WARNING:
         line = line[:LONGEST_WARNING] + "…"
-    return "⚠ " + re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", line)
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", line)
 
 
 def _folded(line: str) -> list[str]:

@@ -65,7 +65,7 @@ def _breakdown(summary: Summary) -> dict[str, float | None]:
     for kind, rows in (("parts", summary.parts), ("slices", summary.slices[:MOST_SLICES])):
         names = safe_names(row.name for row in rows)
         for row in rows:
-            key = f"{kind}/{names[row.name]}"
+            key = f"{kind}/{names[row.name] or '_'}"
             if isinstance(row, Mean):
                 found[f"{key}/score"] = row.score
             else:

@@ -104,6 +104,19 @@ def test_a_rollout_is_a_trace_with_its_calls_times_tokens_and_score(home):
     assert spans["scripted"].inputs == rollout.outcome.steps[0].input
 
 
+def test_a_mixed_verdict_shows_its_harm_and_moves_no_alias(home):
+    lost = events.Breakdown("expected=../fraud", 1, 0, 9, events.Gain(-1, -1, -0.25, 9, 1), True, True)
+    journal = journals.begin(home)
+    journals.search(journal)
+    journals.conclude(journal, "mixed", parts=(replace(lost, name="", harmed=False),), slices=(lost,))
+    client = mirrored(home)
+    recorded = family(client, home)[0].data
+    assert recorded.metrics["slices/expected_.__fraud/gain"] == recorded.metrics["parts/_/gain"] == -1
+    assert recorded.tags["verdict"] == "mixed" and "&#47;fraud" in recorded.tags["mlflow.note.content"]
+    with pytest.raises(mlflow.MlflowException, match="champion"):
+        client._get_registry_client().get_prompt_version_by_alias("quiz.system", "champion")
+
+
 def test_only_a_confirmed_winner_moves_the_champion_and_an_older_one_never_takes_it_back(home):
     def won(run_id, verdict):
         journals.finished(home, run_id, verdict, journals.WINNER | {"system": f"{run_id} {{question}}"})
