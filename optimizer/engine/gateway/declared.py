@@ -10,7 +10,7 @@ from optimizer.engine.models.names import PROVIDERS, VARIABLES
 
 _GENAI = re.compile(rb"^\s*((from|import) google\.genai|from google import .*\bgenai)\b", re.MULTILINE)
 _HARNESS = re.compile(rb"^\s*from optimizer import [^#\n]*\b(a?llm|Conversation)\b", re.MULTILINE)
-_MODEL_HOSTS = re.compile(
+MODEL_HOSTS = re.compile(
     r"(^|[./])(openai|anthropic|deepseek|groq|cohere|voyageai|deepinfra|replicate|together)\.(com|ai|xyz)\b"
     r"|\.ai(:|/|$)|(generativelanguage|aiplatform|\*)\.googleapis\.com|bedrock|\*\.amazonaws\.com"
     r"|(openai|cognitiveservices|\.ai|\*)\.azure\.com|(router|api-inference|\*)\.huggingface\.co"
@@ -20,7 +20,7 @@ _MODEL_HOSTS = re.compile(
 
 def cost_caveat(access: Access) -> str | None:
     """What to say beside a run's cost, if the program may reach a model past the gateway."""
-    hosts = [host for host in access.hosts if _MODEL_HOSTS.search(host.lower())]
+    hosts = [host for host in access.hosts if MODEL_HOSTS.search(host.lower())]
     if not hosts and VARIABLES.intersection(access.env):
         hosts = list(access.hosts)
     if not hosts:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from optimizer.engine.gateway.declared import MODEL_HOSTS
+from optimizer.engine.runner.project import is_upload
 from optimizer.sandbox.network.dialer import Dialer
 from optimizer.sandbox.network.hosts import authority, refusal
 from optimizer.sandbox.policy import THIS_MACHINE
@@ -16,6 +18,10 @@ CANNOT_LISTEN = (
     "Linux 5.14 or later with unprivileged user namespaces, which Docker's defaults and Ubuntu's AppArmor "
     "settings forbid. Allow them, call the service in-process as a test client does, or pass --no-sandbox "
     "--workers 1."
+)
+_IF_A_MODEL = (
+    "But if it calls a model there, that would not be measured: let its client take the address from its "
+    "usual variable instead, such as OPENAI_BASE_URL."
 )
 _LISTENING = re.compile(r"^ *\d+: \w+:(\w+) \w+:\w+ 0A ", re.MULTILINE)
 _HABITS = re.compile(
@@ -43,7 +49,9 @@ class Denials:
         for miss in misses:
             path = PurePath(miss.path)
             names = [path.name] if str(path.parent) == root else [path.name, path.parent.name]
-            if not miss.by_library or any(map(self._is_named, names)):
+            if is_upload() and not path.is_relative_to(root):  # The server's, which its user may not have.
+                self.doubtful += [] if miss.by_library else [miss.text]
+            elif not miss.by_library or any(map(self._is_named, names)):
                 self.certain.append(miss.text)
             elif path.is_relative_to(root):
                 self.doubtful.append(miss.text)
@@ -63,6 +71,8 @@ class Denials:
             self.doubtful += [text] if self._failed else []
         elif _HABITS.search(f"{host}:{port}") or (host in _UPDATES and not self._is_named(host)):
             self.doubtful.append(text)
+        elif MODEL_HOSTS.search(f"{host}:{port}"):
+            self.certain.append(f"{text} {_IF_A_MODEL}")
         else:
             self.certain.append(text)
 

@@ -235,7 +235,8 @@ class Runner:
 
     def _denials(self, process: ProgramProcess, result: object, by_proxy: list[tuple[str, int]]) -> Denials:
         denials = Denials(self._own_text, self._launcher.caches.hub, failed=isinstance(result, Failed))
-        denials.add_files(process.misses, self._stage.root)
+        misses = [miss for miss in process.misses if not self._stage.withholds(miss.path)]
+        denials.add_files(misses, self._stage.root)
         denials.add_hosts(by_proxy, process.dialer)
         return denials
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
@@ -26,6 +27,7 @@ from optimizer.worker.loader import Layout
 from optimizer.worker.messages import Surroundings
 
 Patch = Mapping[str, bytes]
+_MOST_MATCHES = 5
 _MOST_WITHHELD = 20
 """Every rollout is told of them, and there may be one for each task."""
 _PLAIN_TASKS_PATH = re.compile(rb"""^tasks *= *["']([^"'\\\n\0]+)["']\s*(?:#|$)""", re.MULTILINE)
@@ -157,12 +159,17 @@ class Stage:
         folder, name = os.path.split(pattern)
         if "\0" in pattern or not inside(folder := os.path.realpath(folder), [self.root]):
             return []
-        hidden = [*self._left_out, *self.secret.difference(map(str, Path(self.root).parents))]
         paths = (f"{folder}/{found}" for found in sorted(glob.glob(name, root_dir=folder)))
-        data = [path for path in paths if os.path.isfile(path) and not path.endswith(".py")]
-        return [path for path in data if not (inside(path, hidden) or any(map(is_private, path.split("/"))))][
-            :_MOST_WITHHELD
-        ]
+        data = (path for path in paths if os.path.isfile(path) and not path.endswith(".py"))
+        shown = (path for path in data if not (self.withholds(path) or any(map(is_private, path.split("/")))))
+        return list(islice(shown, _MOST_MATCHES))
+
+    def withholds(self, path: str) -> bool:
+        """Whether it belongs to the tasks or to the runs, so that no declaration would give it."""
+        places = {path, *map(str, Path(path).parents)}
+        if inside(path, [self.root]):  # A job's upload lies in the home, which is secret.
+            places -= set(map(str, Path(self.root).parents))
+        return not (places.isdisjoint(self.secret) and places.isdisjoint(self._left_out))
 
     def furnish(self, home: str) -> None:
         """What is declared as "~/notes" lies there in a sandbox's HOME too."""

@@ -51,6 +51,7 @@ FILES = {
     ".libraryrc": "",
     ".env": "TONE=mine",
     "out.log": "",
+    "tasks.csv": "",
 }
 
 
@@ -58,7 +59,7 @@ FILES = {
 def outside(tmp_path_factory):
     """The user's home, a folder that is neither theirs nor the project's, and an installed library."""
     folder = tmp_path_factory.mktemp("outside")
-    files = ["home/memo.txt", "home/.cache/state", "srv/rates.csv", "srv2/other"]
+    files = ["home/memo.txt", "home/.cache/state", "srv/rates.csv", "srv2/other", "answers.csv"]
     for name, text in {**dict.fromkeys(files, "mine"), "site-packages/library.py": LIBRARY}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
@@ -74,7 +75,9 @@ def outside(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bare(bench_for, outside):
-    with bench_for(PROGRAM.format(access=""), FILES) as rig:
+    with bench_for(
+        PROGRAM.format(access=""), FILES, secret=["tasks.csv", outside["folder"] / "answers.csv"]
+    ) as rig:
         yield rig
 
 
@@ -128,6 +131,8 @@ def test_a_caught_denial_of_a_host_names_its_declaration(bare, outside, code, ho
     "code",
     [
         "read('nowhere.txt')",
+        "read('{folder}/answers.csv')",
+        "glob.glob('*.csv')",
         "os.path.exists('out.log') or Path('out.log').write_text('new')",
         "library.read('.libraryrc')",
         "library.read('libraryrc')",
@@ -144,6 +149,11 @@ def test_habits_and_what_is_missing_outside_too_are_no_denials(bare, outside, co
         closed.bind(("127.0.0.1", 0))
         outcome = bare.run(Task(code.format(**outside, closed=closed.getsockname()[1])))
     assert (outcome.fault, outcome.denials) == (None, ())
+
+
+def test_a_models_address_in_the_code_is_not_simply_to_be_declared(bare):
+    (denial,) = bare.run(Task("urllib.request.urlopen('https://llm.test/v1')")).denials
+    assert "OPENAI_BASE_URL" in denial
 
 
 CACHED = """\
