@@ -46,12 +46,18 @@ class Secrets:
                 self._forms[f"{name}/{number}" if number else name] = spelling
         ends = {end for form in self._forms.values() for end in (form[:_FRAGMENT], form[-_FRAGMENT:])}
         self._ends = re.compile("|".join(map(re.escape, sorted(ends))))
+        self._ends_in_json = [json.dumps(end)[1:-1] for end in ends]
 
     def mask(self, value: T) -> T:
-        return cast(T, _mapped(value, self._masked, {})) if self._forms else value
+        return cast(T, _mapped(value, self._masked, {})) if self._forms and self._is_in(value) else value
 
     def unmask(self, value: T) -> T:
         return cast(T, _mapped(value, self._unmasked, {})) if self._forms else value
+
+    def _is_in(self, value: object) -> bool:
+        """One pass over its JSON is many times faster than a walk through a long conversation."""
+        written = json.dumps(value, default=lambda part: getattr(part, "__dict__", None))
+        return any(end in written for end in self._ends_in_json)
 
     def _masked(self, text: str) -> str:
         pieces, done = [], 0
