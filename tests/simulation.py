@@ -10,21 +10,25 @@ import string
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from optimizer.core.values import Outcome, Target, Task, Usage, Values
-from optimizer.engine.journal.events import Result, Started
+from optimizer.engine.journal.events import Comparison, Result, Started
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
+from optimizer.engine.runs import comparison, sweep
 from optimizer.engine.scoring.budget import Budget
-from optimizer.engine.scoring.evaluator import Reply, World
+from optimizer.engine.scoring.evaluator import Evaluator, Reply, Sides, World
 from optimizer.engine.search.engine import Problem, optimize
 from optimizer.engine.verdict import rounds
 from optimizer.engine.verdict.groups import Grouping
-from optimizer.engine.verdict.splits import Aim, plan
+from optimizer.engine.verdict.harms import Harms
+from optimizer.engine.verdict.slices import find_slices
+from optimizer.engine.verdict.splits import Aim, Splits, plan
 
 Rate = Callable[[Values, Task], float]
 PROMPT = Target("prompt", "text", "Answer.", "simulated.py", 1)
@@ -202,3 +206,24 @@ def reworded(questions: int, *, recognizable: bool = True) -> list[Task]:
 def new_journal(home: Home, targets: Sequence[Target], options: Options) -> Journal:
     start = Started("simulated", "optimization", "simulated.py", asdict(options), targets=tuple(targets))
     return home.create(start, {})
+
+
+def compare(a: Rate, b: Rate, tasks: Sequence[Task], **options: Any) -> Comparison:
+    """One comparison of two programs that have these pass rates."""
+    chosen, models = Options(**options), {"agent": "simulated", "against": "simulated"}
+    start = Started("simulated", "comparison", "simulated.py", asdict(chosen), models=models)
+    splits = Splits.all_test([task.id for task in tasks], chosen.repeats or 1)
+    world, budget = Sides(Simulated(a), Simulated(b)), Budget(splits.reserved, 0)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Home(folder).create(start, {}) as journal,
+        closing(Evaluator(world, journal, tasks, budget, chosen.seed, threading.Event())) as evaluator,
+    ):
+        sides = [evaluator.add({"side": side}, [], "baseline") for side in "AB"]
+        evaluator.run(sides, sweep.cases(splits), "test")
+        return comparison.conclude(evaluator, splits, Harms(splits, find_slices(tasks, []), []), chosen)
+
+
+def by_position(*rates: float) -> Rate:
+    """The pass rate of each of `tasks`, in their order."""
+    return lambda values, task: rates[int(task.id.removeprefix("t"))]

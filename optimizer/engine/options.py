@@ -95,8 +95,17 @@ class Options:
     move_to: str | None = option(
         None, "Tune the targets for this model, or for OLD=NEW, against the baseline.", "run", is_model=True
     )
+    base: str | None = option(
+        None,
+        "A git revision: A is the project as it was then, and B the working tree.",
+        "compare",
+        local=True,
+    )
     against_model: str | None = option(
         None, "The model that B runs on, or OLD=NEW.", "compare", is_model=True
+    )
+    fail_if_worse: bool = option(
+        False, "Repeat the tasks that differ, and exit with status 4 if B is worse on these tasks.", "compare"
     )
     margin: float = option(0.05, "The most score that --minimize or --move-to may lose.", "run", least=0.001)
     slice: str | None = option(None, "Report by this column's values, or by several columns', as a,b.")
@@ -138,6 +147,8 @@ class Options:
                 raise UsageError(f"{flag(name)} is a share: write 0.1 for 10 points, not {share:g}.")
         if self.minimize not in (None, "cost", "tokens", "time"):
             raise UsageError(f'--minimize takes cost, tokens or time, not "{self.minimize}".')
+        if self.base == "":
+            raise UsageError("--base is empty. Name a git revision, such as origin/main.")
         if self.run_id is not None:
             check_run_id(self.run_id)
 

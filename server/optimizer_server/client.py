@@ -76,6 +76,8 @@ def dry_run_remote(program: Path, options: Options, url: str, *, home: Home, sho
 
 
 def _connect(url: str, options: Options, home: Home, show: Show) -> Connection:
+    if options.base:
+        raise UsageError("--base reads this machine's git history, which a server lacks. Leave out --server.")
     for option in fields(Options):
         is_the_operators = option.metadata["local"] and option.name not in _USED_HERE
         if is_the_operators and getattr(options, option.name) != option.default:

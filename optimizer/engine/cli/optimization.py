@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +12,7 @@ import typer
 from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.engine.cli.agent import read_answer, report
 from optimizer.engine.cli.flags import Json, Program, RunId, with_options
+from optimizer.engine.cli.stored import Markdown, check_one_form
 from optimizer.engine.cli.terminal import say
 from optimizer.engine.journal.events import Event, Proposed, RolledOut, RunKind
 from optimizer.engine.journal.home import Home, started
@@ -107,21 +109,17 @@ def eval_command(
 @with_options("compare")
 def compare_command(
     a: Annotated[Path, typer.Argument(metavar="A", help="The program as it is today.")],
-    b: Annotated[Path | None, typer.Argument(metavar="[B]", help="Default: A, on --against-model.")] = None,
-    fail_if_worse: Annotated[
-        bool, typer.Option("--fail-if-worse", help="Exit with status 4 if B is worse.")
-    ] = False,
+    b: Annotated[
+        Path | None, typer.Argument(metavar="[B]", help="Default: A, with --base or --against-model.")
+    ] = None,
+    markdown: Markdown = False,
     server: Server = None,
     json: Json = False,
     **options: Any,
 ) -> int:
-    """Say whether B is better than A: two programs, or one on two models."""
-    from optimizer.engine.reports.wording import harms
-
-    found = _start("comparison", a, server, Options(**options), json, b)
-    if fail_if_worse and (found.verdict == "worse" or harms(found)):
-        return _fail_gate("B is worse, so --fail-if-worse fails.")
-    return _exit_status(found)
+    """Say whether B is better than A: two programs, or one at two revisions or on two models."""
+    check_one_form(json=json, markdown=markdown)
+    return _exit_status(_start("comparison", a, server, Options(**options), json, b, markdown))
 
 
 def _start(
@@ -131,6 +129,7 @@ def _start(
     options: Options,
     as_json: bool,
     against: Path | None = None,
+    as_markdown: bool = False,
 ) -> Any:
     def work(show: Show) -> Any:
         if server:
@@ -141,7 +140,7 @@ def _start(
 
         return lifecycle.start(kind, program, options, preparation.Caller(Home(), show), against)
 
-    return _watch(work, as_json)
+    return _watch(work, as_json, as_markdown=as_markdown)
 
 
 def _forecast(program: Path, server: str | None, options: dict[str, Any], as_json: bool) -> int:
@@ -161,13 +160,20 @@ def _forecast(program: Path, server: str | None, options: dict[str, Any], as_jso
     return 0
 
 
-def _watch(work: Callable[[Show], Any], as_json: bool, progress: "Progress | None" = None) -> Any:
+def _watch(
+    work: Callable[[Show], Any],
+    as_json: bool,
+    progress: "Progress | None" = None,
+    *,
+    as_markdown: bool = False,
+) -> Any:
     """Do the work with its progress shown, and print what it found."""
     from optimizer import api
     from optimizer.engine.cli.progress import Progress
     from optimizer.engine.cli.verdict import print_result
 
     progress = progress or Progress()
+    tell = partial(print_result, as_json=as_json, as_markdown=as_markdown)
     # SIGINT too, because a shell starts a background job with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -179,13 +185,15 @@ def _watch(work: Callable[[Show], Any], as_json: bool, progress: "Progress | Non
         if progress.run_id and not isinstance(error, UsageError):
             with suppress(OptimizerError, OSError):
                 found_so_far = api.show(progress.run_id)
-                print_result(found_so_far, as_json=as_json, said=found_so_far.notes)
+                tell(found_so_far, said=found_so_far.notes)
         raise
-    print_result(found, as_json=as_json, said=progress.said)
+    tell(found, said=progress.said)
     return found
 
 
 def _exit_status(found: "Summary") -> int:
+    if found.kind == "comparison" and found.gate and not found.gate.passed:
+        return _fail_gate("B is worse, so --fail-if-worse fails.")
     return 0 if found.status == "finished" and not found.unmeasured else 1
 
 

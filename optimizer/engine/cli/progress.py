@@ -121,6 +121,7 @@ class Progress:
             self._testing = True
             self._total = min(self._total, self._done - 1 + plan.reserved)
             self._say("Final test: the baseline and the best candidate, on fresh rollouts", "bold")
+        self._total = max(self._total, self._done)  # No plan can foresee a gate's repeats.
         elapsed = time.monotonic() - self._began
         left = elapsed / (self._done - self._before) * (self._total - self._done)
         if plan.max_time is not None:

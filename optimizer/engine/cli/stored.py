@@ -14,13 +14,22 @@ from optimizer.engine.cli.flags import Json, RunId
 from optimizer.engine.cli.terminal import console, styled
 from optimizer.engine.journal.home import Home, started, status
 from optimizer.engine.journal.store import Damaged, encode
+from optimizer.engine.options import flag
 from optimizer.worker.agent.terminal import printable
+
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")]
+
+
+def check_one_form(**flags: bool) -> None:
+    if len(chosen := [flag(name) for name, is_given in flags.items() if is_given]) > 1:
+        raise UsageError(f"{' and '.join(chosen)} each take the whole output. Pass one of them.")
 
 
 def show_command(
     run_id: RunId,
     diff: Annotated[bool, typer.Option("--diff", help="Print the winner as a patch.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print the report as a web page.")] = False,
+    markdown: Markdown = False,
     json: Json = False,
 ) -> None:
     """Show a run's verdict, or its best so far."""
@@ -28,6 +37,8 @@ def show_command(
     from optimizer.engine.cli.verdict import print_result
     from optimizer.engine.runs.agent import result
 
+    check_one_form(diff=diff, html=html, markdown=markdown)
+    check_one_form(json=json, markdown=markdown)
     with Home().open(run_id) as journal:
         agent = result(journal) if started(journal).kind == "agent" else None
     if diff or html:
@@ -37,10 +48,10 @@ def show_command(
         )
     elif agent and json:
         print(encode(agent))
-    elif agent:
+    elif agent and not markdown:
         print(f"Agent run {run_id} is {agent.status}. See what it did: optimize logs {run_id}")
     else:
-        print_result(api.show(run_id), as_json=json)
+        print_result(api.show(run_id), as_json=json, as_markdown=markdown)
 
 
 def apply_command(
@@ -71,8 +82,8 @@ def runs_command(json: Json = False) -> None:
             with home.open(run_id) as journal:
                 start, state = started(journal), status(journal)
                 verdict = reports.verdict(journal) if state == "finished" else None
-                row = {"run_id": run_id, "kind": start.kind, "status": state, "verdict": verdict}
-                rows.append({**row, "program": start.program, "started": journal.time_before(2)})
+                facts = {"run_id": run_id, "kind": start.kind, "status": state, "verdict": verdict}
+                rows.append({**facts, "program": start.program, "started": journal.time_before(2)})
         except OptimizerError as error:
             print(error, file=sys.stderr)
     if json:

@@ -1,7 +1,6 @@
 """A result in words, with the next command to type."""
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from rich.text import Text
 
@@ -20,7 +19,7 @@ from optimizer.engine.journal.events import (
 )
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
-from optimizer.engine.reports import wording
+from optimizer.engine.reports import markdown, wording
 from optimizer.engine.reports.numbers import cost, counted, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary
 from optimizer.engine.runs.pace import duration
@@ -41,10 +40,14 @@ _STOPS = {
 }
 
 
-def print_result(found: Summary, *, as_json: bool, said: Collection[str] = ()) -> None:
+def print_result(
+    found: Summary, *, as_json: bool, as_markdown: bool = False, said: Collection[str] = ()
+) -> None:
     """`said` are the notes that the user has seen already."""
     if as_json:
         print(encode(found))
+    if as_markdown:
+        print(markdown.render(found), end="")
     match found:
         case Evaluation():
             lines = _evaluation(found, listing=not as_json)
@@ -52,7 +55,7 @@ def print_result(found: Summary, *, as_json: bool, said: Collection[str] = ()) -
             lines = _comparison(found)
         case _:
             lines = _optimization(found)
-    out = terminal.console(stderr=as_json)
+    out = terminal.console(stderr=as_json or as_markdown)
     for line in (*lines, *_remarks(found, said), *_places(found), *_next(found)):
         out.print(line)
 
@@ -89,12 +92,17 @@ def _comparison(found: Comparison) -> Iterator[Text]:
     yield _headline(found)
     if found.status != "finished":
         return
-    same_name = Path(found.a.program).name == Path(found.b.program).name
-    for letter, side in (("A", found.a), ("B", found.b)):
-        name = side.program if same_name and found.a.program != found.b.program else Path(side.program).name
+    for letter, name, side in zip("AB", wording.programs(found), (found.a, found.b), strict=True):
         yield styled(f"  {letter}  {name} on {side.model}: {_figures(side)}")
     if found.gain:
         yield _gain(found.gain)
+    if found.gate and found.gate.repeated:
+        yield styled(f"  {wording.repeats(found.gate)}")
+        for task in found.gate.repeated[:MOST_LISTED]:
+            yield styled(
+                f"    {task.id}: A {percent(task.a)}, B {percent(task.b)} in {counted(task.pairs, 'pair')}"
+            )
+    elif found.gain:
         for verb, tasks in (("fixed", found.fixed), ("broke", found.broken)):
             names = f": {wording.named(tasks)}" if tasks else ""
             yield styled(f"  B {verb} {counted(len(tasks), 'task')}{names}")

@@ -55,6 +55,8 @@ class Started(Event, tag="started"):
     """For an agent, a digest of the harness that it began under."""
     python: str = ""
     """The interpreter that ran the program."""
+    commit: str | None = None
+    """What --base named when the comparison began."""
 
     @property
     def root(self) -> Path:
@@ -348,6 +350,29 @@ class Side:
     score: float | None
     usage: RunUsage
     seconds: float | None
+    commit: str | None = None
+    """Of a side that ran from git, and not from the working tree."""
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """A task that the gate ran again, with each side's mean score over those new pairs."""
+
+    id: str
+    a: float
+    b: float
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What --fail-if-worse found. `lost` and `won` count the new pairs in which B scored lower and higher."""
+
+    passed: bool
+    lost: int = 0
+    won: int = 0
+    repeated: tuple[Repeated, ...] = ()
+    """With B's greatest loss first."""
 
 
 @dataclass(frozen=True)
@@ -364,6 +389,7 @@ class Comparison(Findings):
     broken: tuple[str, ...] = ()
     kind: Literal["comparison"] = "comparison"
     evidence: Evidence = "held_out"
+    gate: Gate | None = None
     served: Served | None = None
     parts: tuple[Breakdown, ...] = ()
     slices: tuple[Breakdown, ...] = ()

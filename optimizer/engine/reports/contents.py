@@ -1,10 +1,8 @@
 """Gathers from a journal what each kind of report shows beside its result."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -22,7 +20,7 @@ from optimizer.engine.journal.events import (
 )
 from optimizer.engine.journal.home import started
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports import charts
+from optimizer.engine.reports import charts, wording
 from optimizer.engine.reports.faults import is_reference
 from optimizer.engine.reports.summary import Evaluation, Summary, spending
 
@@ -82,10 +80,9 @@ def _optimization(journal: Journal, result: Result) -> dict[str, Any]:
 
 
 def _comparison(journal: Journal, result: Comparison) -> dict[str, Any]:
-    programs = [Path(side.program).absolute() for side in (result.a, result.b)]
-    shared = os.path.commonpath([program.parent for program in programs])
     return {
-        "programs": [program.relative_to(shared) for program in programs],
+        "programs": wording.programs(result),
+        "repeats": wording.repeats(result.gate) if result.gate and result.gate.repeated else "",
         "moves": _moves(journal, result.fixed, result.broken, challenger=1),
         "spending": _spending(journal, lambda rollout: "B" if rollout.candidate else "A"),
     }

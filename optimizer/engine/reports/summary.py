@@ -176,6 +176,7 @@ def comparison(journal: Journal) -> Comparison:
         return compared.result
     start = started(journal)
     a = _side(journal, 0, start.program, start.models["agent"])
+    a = replace(a, commit=start.commit)
     b = _side(journal, 1, start.against or start.program, start.models["against"])
     return Comparison(
         start.run_id,

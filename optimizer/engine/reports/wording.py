@@ -1,10 +1,21 @@
 """A result in sentences, for the terminal, the report, the service's pages and MLflow."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from optimizer.engine.journal.events import Breakdown, Comparison, Evidence, Faults, Gain, Result, Saving
+from optimizer.engine.journal.events import (
+    Breakdown,
+    Comparison,
+    Evidence,
+    Faults,
+    Gain,
+    Gate,
+    Result,
+    Saving,
+)
 from optimizer.engine.reports.numbers import counted, dollars, percent, points, signed
 from optimizer.engine.reports.summary import Evaluation, Summary
 
@@ -26,6 +37,14 @@ _COMPARED = {
     "worse": Headline("B is worse", "B lost to A on the same tasks, by more than chance explains.", "bad"),
     "unclear": Headline("Unclear", "Chance could explain the difference between A and B.", "doubtful"),
 }
+_REPEATED = {
+    True: Headline(
+        "No loss confirmed", "Repeats of the tasks that differed did not show B to be worse.", "plain"
+    ),
+    False: Headline(
+        "B is worse", "B lost again on the tasks that differed, more than chance explains.", "bad"
+    ),
+}
 
 
 def headline(summary: Summary) -> Headline:
@@ -41,6 +60,8 @@ def headline(summary: Summary) -> Headline:
     if summary.verdict == "mixed":
         return _mixed(summary)
     if isinstance(summary, Comparison):
+        if summary.gate and summary.gate.repeated and summary.verdict != "better":
+            return _REPEATED[summary.gate.passed]
         return _COMPARED[summary.verdict or "unclear"]
     return _optimized(summary)
 
@@ -109,6 +130,22 @@ def evidence(gain: Gain, kind: Evidence | None = None) -> str:
 
 def spread(gain: Gain) -> str:
     return f"{signed(gain.mean)} ({signed(gain.low)} to {signed(gain.high)})"
+
+
+def repeats(gate: Gate) -> str:
+    tasks, pairs = len(gate.repeated), sum(task.pairs for task in gate.repeated)
+    return (
+        f"The {counted(tasks, 'task')} that differed ran again, in {counted(pairs, 'pair')}: "
+        f"B lost {gate.lost} and won {gate.won}."
+    )
+
+
+def programs(found: Comparison) -> list[str]:
+    """A's name and B's, with as much of their paths as tells them apart."""
+    paths = [Path(side.program).absolute() for side in (found.a, found.b)]
+    shared = os.path.commonpath([path.parent for path in paths])
+    a, b = (str(path.relative_to(shared)) for path in paths)
+    return [f"{a} at {found.a.commit[:8]}" if found.a.commit else a, b]
 
 
 def saved(saving: Saving) -> str:

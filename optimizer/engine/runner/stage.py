@@ -57,7 +57,7 @@ class Stage:
         self._above_own = {str(folder) for path in self._own for folder in Path(path).parents}
         self._targets = {
             f"{root}/{name}": name
-            for root in {self.root, shipped_from or self.root}
+            for root in {self.root, shipped_from or self.root, os.path.realpath(source.working_root)}
             for name in source.file_targets
         }
         self._left_out: set[str] = set()

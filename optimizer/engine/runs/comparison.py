@@ -1,20 +1,22 @@
 """Compares two programs, or one program on two models, in pairs on the same tasks."""
 
-import ast
 import math
+import sys
+from collections import Counter
 from dataclasses import replace
 from typing import Literal
 
-from optimizer.engine.journal.events import Compared, Comparison, Noted, RolledOut, Side
+from optimizer.engine.journal.events import Compared, Comparison, Gate, Noted, RolledOut, Side
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.program.targets import Source
+from optimizer.engine.options import Options
+from optimizer.engine.program.revisions.metric import metric_of
 from optimizer.engine.reports import summary
 from optimizer.engine.reports.numbers import percent
 from optimizer.engine.runs import sweep
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.caching import CacheDiscounts
-from optimizer.engine.scoring.evaluator import Evaluator
-from optimizer.engine.verdict import power, rounds
+from optimizer.engine.scoring.evaluator import Case, Evaluator
+from optimizer.engine.verdict import gate, power, rounds
 from optimizer.engine.verdict.harms import Harms
 from optimizer.engine.verdict.pairs import Pairs
 from optimizer.engine.verdict.slices import find_slices
@@ -32,7 +34,7 @@ def run(setup: Setup, resumed: Journal | None) -> None:
     options = setup.options
     harms = Harms(splits, find_slices(setup.loaded.tasks, options.slice_columns), options.protected)
     with sweep.swept(setup, resumed, splits, notices) as evaluator:
-        evaluator.journal.append(Compared(_conclude(evaluator, splits, harms)))
+        evaluator.journal.append(Compared(conclude(evaluator, splits, harms, options)))
 
 
 def _plan(setup: Setup) -> tuple[Splits, list[str]]:
@@ -41,26 +43,14 @@ def _plan(setup: Setup) -> tuple[Splits, list[str]]:
     if splits.held_out.weight < power.FEWEST_PAIRS:
         repeats = setup.options.repeats or math.ceil(REPEATED_PAIRS / len(splits.test))
         splits = replace(splits, evidence="repeats", repeats=repeats)
-    if _metric(loaded.source) != _metric(other.source):
+    if loaded.source.revision:
+        notices += loaded.source.revision.notices
+    elif metric_of(loaded.source) != metric_of(other.source):
         notices.append(
             f"{loaded.source.entry} and {other.source.entry} define their metrics differently, and each is "
             "scored by its own. The gain may be the metric's."
         )
     return splits, notices
-
-
-def _metric(source: Source) -> list[str]:
-    """The statements that give the program its metric."""
-    found = []
-    for statement in ast.parse(source.files[source.entry]).body:
-        match statement:
-            case (
-                ast.FunctionDef(name="metric")
-                | ast.AsyncFunctionDef(name="metric")
-                | ast.Assign(targets=[ast.Name(id="metric")])
-            ):
-                found.append(ast.dump(statement))
-    return found
 
 
 def _with_fair_costs(journal: Journal) -> Comparison:
@@ -79,7 +69,39 @@ def _with_fair_costs(journal: Journal) -> Comparison:
     return replace(found, a=charged(found.a, unearned[0]), b=charged(found.b, unearned[1]))
 
 
-def _conclude(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparison:
+def conclude(evaluator: Evaluator, splits: Splits, harms: Harms, options: Options) -> Comparison:
+    """Once both sides have run on every task."""
+    found = _by_interval(evaluator, splits, harms)
+    if not options.fail_if_worse or found.verdict is None:
+        return found
+    is_worse = found.verdict == "worse" or any(row.harmed for row in found.parts + found.slices)
+    if is_worse or _pairs(evaluator, splits).gain().low > 0:
+        return replace(found, gate=Gate(passed=not is_worse))
+    # No plan can foresee the repeats, so only the user's own cap holds them.
+    evaluator.budget.rollouts = options.max_rollouts or sys.maxsize
+    decided = _repeat_differences(evaluator, splits)
+    found = _by_interval(evaluator, splits, harms)  # For what the repeats have used.
+    return replace(found, verdict=found.verdict if decided.passed else "worse", gate=decided)
+
+
+def _repeat_differences(evaluator: Evaluator, splits: Splits) -> Gate:
+    """On all tasks, learnt or not. A rollout that the judge gave no score counts as 0, on either side."""
+
+    def scores(cases: list[Case]) -> gate.Scores:
+        by_task: dict[str, list[tuple[float, float]]] = {}
+        for case, a, b in zip(cases, *evaluator.run(evaluator.candidates, cases, "test"), strict=True):
+            by_task.setdefault(case.task, []).append((a, b))
+        return by_task
+
+    def repeat(tasks: list[str], number: int) -> gate.Scores:
+        return scores([Case(task, splits.repeats + number) for task in tasks])
+
+    group_sizes = Counter(splits.leaders.values())
+    weights = {task: 1 / group_sizes.get(splits.leaders.get(task, task), 1) for task in splits.test}
+    return gate.decide(scores(sweep.cases(splits)), repeat, weights)
+
+
+def _by_interval(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparison:
     pairs = _pairs(evaluator, splits)
     held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
     for notice in [*held.notices, *_learnt_notice(splits, pairs)]:

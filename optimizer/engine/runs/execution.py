@@ -34,7 +34,7 @@ def create(setup: Setup) -> Journal:
     start = Started(
         setup.run_id,
         setup.kind,
-        str(source.program),
+        str(source.working_root / source.entry),
         asdict(setup.options),
         loaded.goal,
         source.targets,
@@ -45,6 +45,7 @@ def create(setup: Setup) -> Journal:
         source.import_roots,
         str(others[0].source.program) if others else None,
         python=source.python.executable,
+        commit=source.revision.commit if source.revision else None,
     )
     journal = setup.afterwards.enter_context(setup.caller.home.create(start, source.files))
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)

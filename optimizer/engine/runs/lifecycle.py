@@ -1,6 +1,7 @@
 """Starts and resumes an optimization, an evaluation or a comparison."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from optimizer.engine.journal.events import Planned, RunKind, StatusChanged
 from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.options import CAPS, COMMANDS, RESUMABLE, Options, flag
+from optimizer.engine.program.revisions.base import at_revision
 from optimizer.engine.program.targets import Source
 from optimizer.engine.reports.summary import Summary, is_concluded
 from optimizer.engine.runs import comparison, evaluation, forecast, live, loading, optimization, shipping
@@ -33,19 +35,27 @@ def dry_run(program: Path, options: Options, caller: Caller) -> forecast.Forecas
         return forecast.dry_run(setup)
 
 
+@contextmanager
 def _prepare_new(
     kind: RunKind, program: Path, options: Options, caller: Caller, against: Path | None = None
-) -> AbstractContextManager[Setup]:
+) -> Iterator[Setup]:
     options.check_for(COMMANDS[kind])
-    if kind == "comparison" and against is None and not options.against_model:
-        raise UsageError(f"Compare {program} with what? Name a second program, or pass --against-model NAME.")
+    if kind == "comparison" and not (against or options.base or options.against_model):
+        raise UsageError(
+            f"Compare {program} with what? Name a second program, or pass --base REF or --against-model NAME."
+        )
+    if against and options.base:
+        raise UsageError(f"--base compares one program with its own past. Leave out {program}, or --base.")
     if options.run_id:
         caller.home.check_free(options.run_id)
     options = live.settled(options)
     sources = [loading.read(program, options, need_targets=kind == "optimization")]
     if against:
         sources.append(loading.read(against, options))
-    return prepare(kind, sources, options, caller)
+    with ExitStack() as stack:
+        if options.base:
+            sources.insert(0, stack.enter_context(at_revision(sources[0], options.base)))
+        yield stack.enter_context(prepare(kind, sources, options, caller))
 
 
 def resume(run_id: str, changes: dict[str, Any], caller: Caller) -> Summary:
@@ -58,26 +68,34 @@ def resume(run_id: str, changes: dict[str, Any], caller: Caller) -> Summary:
         options = replace(stored_options(journal), **changes)
         searches_on = _raises_a_cap(journal, options) and kind == "optimization"
         if searches_on or not is_concluded(journal):
-            with prepare(kind, _unchanged_sources(journal, options), options, caller, journal) as setup:
+            with _prepare_again(journal, options, caller) as setup:
                 _RUN[kind](setup, journal)
         else:
             _mark_finished(journal)
     return shipping.show(run_id, caller.home)
 
 
-def _unchanged_sources(journal: Journal, options: Options) -> list[Source]:
-    """A stored run's programs, unless the user has changed them."""
+@contextmanager
+def _prepare_again(journal: Journal, options: Options, caller: Caller) -> Iterator[Setup]:
     start = started(journal)
-    sources = [loading.read_again(start)]
-    if start.against:
-        sources.append(loading.read(Path(start.against), options))
-    for source, copy in zip(sources, ("source", AGAINST), strict=False):
-        if changed := loading.first_changed(source.files, journal.folder / copy):
-            raise UsageError(
-                f"{source.root / changed} has changed since the run began, so its scores no longer hold. "
-                f"Restore it from {journal.folder / copy}, or start a new run."
-            )
-    return sources
+    sources = [loading.read(Path(start.against), options)] if start.against else []
+    for second in sources:
+        _check_unchanged(second, journal.folder / AGAINST)
+    with ExitStack() as stack:
+        if options.base and start.commit:
+            first = stack.enter_context(at_revision(sources[0], options.base, start.commit))
+        else:
+            first = loading.read_again(start)
+        _check_unchanged(first, journal.folder / "source")
+        yield stack.enter_context(prepare(start.kind, [first, *sources], options, caller, journal))
+
+
+def _check_unchanged(source: Source, copy: Path) -> None:
+    if changed := loading.first_changed(source.files, copy):
+        raise UsageError(
+            f"{source.working_root / changed} has changed since the run began, so its scores no longer hold. "
+            f"Restore it from {copy}, or start a new run."
+        )
 
 
 def _raises_a_cap(journal: Journal, after: Options) -> bool:

@@ -3,13 +3,13 @@
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Task
+from optimizer.core.values import Files, Task
 from optimizer.engine.journal.events import Started
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
@@ -17,6 +17,7 @@ from optimizer.engine.models.names import is_qualified
 from optimizer.engine.options import Options
 from optimizer.engine.program.python import find_python
 from optimizer.engine.program.targets import Source, read_program
+from optimizer.engine.program.targets.source import Revision
 from optimizer.engine.program.tasks import ReadTasks, digest, read_tasks, tasks_path
 from optimizer.engine.runner import Declared, Runner
 from optimizer.engine.runs import stored_tasks
@@ -147,6 +148,22 @@ def inspect(
     transient = given is not None or (path is None and isinstance(origin, str))
     stand_in: StandIn | None = None if declared.has_metric else "judge" if options.goal else "exact"
     return LoadedProgram(source, runner, found, path, transient, options.goal or declared.goal, stand_in)
+
+
+def inspect_older(
+    source: Source, revision: Revision, runner: Runner, current: LoadedProgram
+) -> LoadedProgram:
+    """An older revision of a program, which is given the current one's tasks and goal."""
+
+    def older(files: Files | None) -> Path | None:
+        return revision.copy_of(current.source.folder / files) if isinstance(files, str | Path) else None
+
+    # It has copies of its own of the answers and the hidden tests.
+    copies = [replace(task, files=older(task.files), hidden=older(task.hidden)) for task in current.tasks]
+    runner.hide_tasks(copies, older(current.tasks_path))
+    with revision.explaining():
+        runner.inspect()
+    return replace(current, source=source, runner=runner)
 
 
 def require_metric(loaded: LoadedProgram, options: Options) -> None:

@@ -24,7 +24,8 @@ def plan(setup: Setup) -> tuple[Splits, list[str]]:
     ours, theirs = read_columns(loaded.source), read_columns(setup.programs[-1].source)
     columns = None if ours is None or theirs is None else ours | theirs
     grouping = find_groups(loaded.tasks, columns)
-    history = read_history(setup.caller.home, loaded.source.program, loaded.tasks, columns)
+    program = loaded.source.working_root / loaded.source.entry
+    history = read_history(setup.caller.home, program, loaded.tasks, columns)
     splits = replace(
         Splits.all_test([task.id for task in loaded.tasks], setup.options.repeats or 1),
         leaders=grouping.leaders,
@@ -79,9 +80,10 @@ def swept(
             if setup.loaded.lacks_expected:
                 journal.append(Noted(baseline.NO_EXPECTED))
             evaluator.run(candidates, every, "test")
+            evaluator.model_watch.require_calls()
+            yield evaluator
         except BudgetSpent as spent:
+            cap = "rollouts" if spent.cap == "rollout" else spent.cap
             raise Stopped(
-                f"{spent} To go on: optimize resume {journal.folder.name} with a larger --max-{spent.cap}."
+                f"{spent} To go on: optimize resume {journal.folder.name} with a larger --max-{cap}."
             ) from spent
-        evaluator.model_watch.require_calls()
-        yield evaluator

@@ -2,7 +2,8 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,6 +22,27 @@ class DspyModule:
     module: str
     expression: str
     place: str
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A commit, laid out in `folder`. Each file lies there under its own absolute path."""
+
+    ref: str
+    commit: str
+    folder: Path
+    notices: tuple[str, ...] = ()
+
+    def copy_of(self, path: Path) -> Path:
+        return self.folder / path.absolute().relative_to("/")
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """An error must say that it is about the revision, and name no temporary folder."""
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(f"At {self.ref}: {str(error).replace(str(self.folder), '')}") from error
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,13 @@ class Source:
     """The files that `File(...)` names."""
     python: Python = field(default_factory=Python.running, compare=False)
     """Runs the program."""
+    revision: Revision | None = None
+    """For a program that was read from git, and not from the working tree."""
+
+    @property
+    def working_root(self) -> Path:
+        """The project's root as the user knows it."""
+        return "/" / self.root.relative_to(self.revision.folder) if self.revision else self.root
 
     @property
     def program(self) -> Path:

@@ -27,11 +27,16 @@ class Local:
 
 
 class Project:
-    def __init__(self, root: Path, entry: str, import_roots: Sequence[str]) -> None:
-        """`entry` and `import_roots` lead from `root`. The first of them is the program's own folder."""
+    def __init__(
+        self, root: Path, entry: str, import_roots: Sequence[str], text: bytes | None = None
+    ) -> None:
+        """`entry` and `import_roots` lead from `root`. The first of them is the program's own folder.
+
+        `text` stands in for the program's own.
+        """
         self.root = root
         self.modules: list[Module] = []
-        self.files: dict[str, bytes] = {}
+        self.files: dict[str, bytes] = {} if text is None else {entry: text}
         """All that was read, by its path from the root."""
         self._import_roots = import_roots
         self._used_roots = {import_roots[0]}

@@ -1,0 +1,1 @@
+"""A program as it was at a git revision, for `compare --base`."""
