@@ -22,14 +22,15 @@ from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.reports.summary import Evaluation
-from optimizer.engine.runs import agent, lifecycle, shipping
+from optimizer.engine.runs import agent, finding, lifecycle, shipping
 from optimizer.engine.runs.agent import AgentResult, Answer
+from optimizer.engine.runs.finding import Findings
 from optimizer.engine.runs.forecast import Forecast
 from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
-    "AgentResult", "Answer", "Comparison", "Evaluation", "Forecast", "Result", "answer", "apply", "compare",
-    "diff", "evaluate", "execute", "report", "resume", "run", "runs", "show", "sync", "targets",
+    "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Result", "answer",
+    "apply", "compare", "diff", "evaluate", "execute", "report", "resume", "run", "runs", "show", "sync", "targets",
 ]  # fmt: skip
 
 Location = str | Path
@@ -126,8 +127,25 @@ def answer(
     return agent.resume(run_id, home=Home(home), answers=answers)
 
 
-def targets(program: Location, *, root: Location | None = None) -> tuple[Target, ...]:
-    """The marked literals of a program and its local imports."""
+@overload
+def targets(program: Location, *, find: Literal[False] = False, **options: Any) -> tuple[Target, ...]: ...
+@overload
+def targets(program: Location, *, find: Literal[True], **options: Any) -> Findings: ...
+def targets(
+    program: Location,
+    *,
+    find: bool = False,
+    root: Location | None = None,
+    home: Location | None = None,
+    on_event: OnEvent = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> tuple[Target, ...] | Findings:
+    """What a program marks. With `find`, a few tasks are run, to see which texts reach a model."""
+    checked, caller = _request(options | {"root": root}, home, on_event, stop)
+    if find:
+        return finding.find(Path(program), checked, caller)
+    checked.check_for("targets")
     return read_program(Path(program), root).targets
 
 

@@ -1,7 +1,7 @@
 """Turns the fields of `Options` into a command's flags."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -17,7 +17,9 @@ Program = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="As `optimize runs` lists it.")]
 
 
-def with_options(name: str = "", *, of: type = Options, **helps: str) -> Callable[[F], F]:
+def with_options(
+    name: str = "", *, of: type = Options, without: Collection[str] = (), **helps: str
+) -> Callable[[F], F]:
     """The command of that name takes `**options`. `helps` reword a flag's help for it.
 
     A resume keeps what it is not given, so its flags default to None.
@@ -36,7 +38,7 @@ def with_options(name: str = "", *, of: type = Options, **helps: str) -> Callabl
                 ],
             )
             for option in fields(of)
-            if not name or name in option.metadata["commands"]
+            if option.name not in without and (not name or name in option.metadata["commands"])
         ]
         command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -12,6 +12,7 @@ from optimizer.core.files import write_file, write_files
 from optimizer.engine.cli.flags import Json, Program, with_options
 from optimizer.engine.cli.terminal import brief, command, say
 from optimizer.engine.journal.store import encode
+from optimizer.engine.options import Options
 
 
 def init_command(
@@ -52,18 +53,30 @@ def _copy_examples(folder: Path) -> None:
     print(f"  {command()} run {folder / 'programs/median.py'}")
 
 
-@with_options("targets")
-def targets_command(program: Program, json: Json = False, **flags: Any) -> None:
-    """List what a program marks with optimize(...)."""
+@with_options("eval", without=("goal", "repeats", "run_id"), max_rollouts="Cap on rollouts. Default: 12.")
+def targets_command(
+    program: Program,
+    find: Annotated[
+        bool, typer.Option("--find", help="Run a few tasks, and list the texts that reach a model.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """List what a program marks with optimize(...). All flags but --root and --python are for --find."""
     from optimizer.engine.program.python import find_python
     from optimizer.engine.program.targets import read_program
 
+    options = Options(**flags)
+    if find:
+        return _find(program, options, json)
+    options.check_for("targets")
     targets = read_program(
-        program, flags["root"], python_of=partial(find_python, given=flags["python"])
+        program, options.root, python_of=partial(find_python, given=options.python)
     ).targets
     if not targets:
         raise UsageError(
-            f'{program} has no target. Mark a prompt: prompt = optimize("..."), or optimize(File("a.md")).'
+            f'{program} has no target. Mark a prompt: prompt = optimize("..."), or optimize(File("a.md")). '
+            "To see which texts reach a model, add --find."
         )
     if json:
         return print(encode({"targets": targets}))
@@ -77,3 +90,31 @@ def targets_command(program: Program, json: Json = False, **flags: Any) -> None:
             kind += f", {len(target.keep)} kept"
         place = f"{os.path.normpath(program.parent / target.file)}:{target.line}"
         say(f"{place}  {target.name}  ({kind})  {brief(target.value)}")
+
+
+def _find(program: Path, options: Options, as_json: bool) -> None:
+    """Only markers and comments go to stdout, so that it can be appended to the program."""
+    from optimizer.engine.cli.progress import Progress
+    from optimizer.engine.journal.home import Home
+    from optimizer.engine.program.targets.survey import opening
+    from optimizer.engine.reports.numbers import counted, dollars
+    from optimizer.engine.runs import finding, preparation
+
+    with Progress() as progress:
+        found = finding.find(program, options, preparation.Caller(Home(), progress.show))
+    if as_json:
+        print(encode(found))
+    for text in () if as_json else found.sent:
+        doubt = "" if text.confirmed else ", unless by a copy elsewhere"
+        say(f"\n# {opening(text.value)}", "dim")
+        say(f"# Sent by {text.tasks} of {counted(found.tasks, 'task')}{doubt}.", "dim")
+        say(text.marker or f"# Marked already: {opening(text.file)}, line {text.line}.")
+    paid = "" if found.usage.cost is None else f", for {dollars(found.usage.cost)}"
+    cost = f"That took {counted(found.usage.rollouts, 'rollout')}{paid}."
+    say(f"\n{counted(len(found.sent), 'text')} of the project reached a model. {cost}", stderr=True)
+    if any(text.marker for text in found.sent):
+        say(f"Paste into {program} the markers of those that may be rewritten.", stderr=True)
+    for target in found.unsent:
+        say(f'{target.file}, line {target.line}: no task sent "{target.name}".', "yellow", stderr=True)
+    for note in found.notes:
+        say(note, "yellow", stderr=True)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from optimizer.engine.journal.events import Planned, RolledOut, RunUsage
 from optimizer.engine.models.routing import UNNAMED, replacement
+from optimizer.engine.program.targets import Tracer
 from optimizer.engine.runs import pace, planning
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import agreement, baseline
@@ -48,7 +49,8 @@ def dry_run(setup: Setup) -> Forecast:
     else:
         baseline.check(records, setup.loaded.lacks_expected)
         baseline.check_parts(records, setup.options.protected)
-        remarks = baseline.warnings(setup.loaded.source.targets, records)
+        source = setup.loaded.source
+        remarks = baseline.warnings(Tracer(source.targets, source.root), records)
     remarks += [notice for record in records for notice in record.outcome.notices]
 
     planned = planning.announce(setup, splits, plan.cap)

@@ -37,6 +37,7 @@ def run(setup: Setup, resumed: Journal | None) -> None:
         reflector,
         our_metrics=loaded.our_metrics,
         lacks_expected=loaded.lacks_expected and not splits.agreement,
+        root=loaded.source.root,
     )
     with execution.running(journal, setup, plan.splits, planned, plan.notices) as (world, budget):
         result = optimize(problem, world, journal, budget, setup.caller.stop)

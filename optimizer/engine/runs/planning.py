@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from optimizer.core.values import Values
 from optimizer.engine.journal.events import Planned, RolledOut
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import is_embedded
@@ -87,8 +88,10 @@ def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Pl
     )
 
 
-def sample(setup: Setup, cases: Sequence[Case], spent: float = 0.0) -> list[RolledOut]:
-    """Rollouts of the baseline that are stored nowhere."""
+def sample(
+    setup: Setup, cases: Sequence[Case], spent: float = 0.0, changes: Values | None = None
+) -> list[RolledOut]:
+    """Rollouts of the baseline, or of that with `changes`. They are stored nowhere."""
     loaded, options, stop = setup.loaded, setup.options, setup.caller.stop
     meter = Meter(options.max_cost, spent + setup.spent.least_cost)
     budget = Budget(len(cases), 0, meter, options.max_cost, options.max_time, setup.began, setup.workers)
@@ -98,7 +101,7 @@ def sample(setup: Setup, cases: Sequence[Case], spent: float = 0.0) -> list[Roll
         live.connect(loaded, setup.models, options, meter, lambda used: None) as world,
         closing(Evaluator(world, journal, loaded.tasks, budget, options.seed, stop)) as evaluator,
     ):
-        candidate = evaluator.add(loaded.source.baseline, [], "baseline")
+        candidate = evaluator.add(loaded.source.baseline | (changes or {}), [], "baseline")
         evaluator.run([candidate], cases, "train")
         return evaluator.records(candidate, cases)
 

@@ -79,7 +79,13 @@ class Setup:
 
 @contextmanager
 def prepare(
-    kind: RunKind, sources: Sequence[Source], options: Options, caller: Caller, resumed: Journal | None = None
+    kind: RunKind,
+    sources: Sequence[Source],
+    options: Options,
+    caller: Caller,
+    resumed: Journal | None = None,
+    *,
+    needs_metric: bool = True,
 ) -> Iterator[Setup]:
     began = time.monotonic()
     if kind == "optimization":
@@ -99,7 +105,8 @@ def prepare(
         programs = []
         for source, runner in zip(sources, runners, strict=True):
             programs.append(inspect(source, runner, options, resumed, caller.tasks))
-            require_metric(programs[-1], options)
+            if needs_metric:
+                require_metric(programs[-1], options)
         if len(programs) > 1:
             _pair_up(*programs)
         loading_began = time.monotonic()

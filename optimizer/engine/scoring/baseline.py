@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from optimizer.core.errors import UsageError
-from optimizer.core.values import Target
 from optimizer.engine.journal.events import RolledOut
-from optimizer.engine.program.targets import unsent, used
+from optimizer.engine.program.targets import Tracer, unsent
 from optimizer.engine.reports.faults import IN_GRADING, NEARLY_ALL, cause_of
 
 NO_EXPECTED = "The metric reads task.expected, which is None. Is --expected-column missing?"
@@ -62,18 +61,15 @@ def refuse_failures(records: Sequence[RolledOut]) -> None:
             )
 
 
-def warnings(targets: Sequence[Target], records: Sequence[RolledOut]) -> list[str]:
+def warnings(tracer: Tracer, records: Sequence[RolledOut]) -> list[str]:
     """Raises UsageError if the targets are all files that no rollout read."""
     if all(record.outcome.fault for record in records):
         return [
             f"Every rollout of the baseline failed, which a prompt may mend. {records[0].outcome.feedback}"
         ]
-    unused = [
-        target
-        for target in targets
-        if not any(used(target, target.value, record.outcome.steps) for record in records)
-    ]
-    if unused and len(unused) == len(targets) and all(target.in_file for target in unused):
+    sent = tracer.sent({}, *(record.outcome.steps for record in records))
+    unused = [target for target in tracer.targets if target.kind == "text" and target.name not in sent]
+    if unused and len(unused) == len(tracer.targets) and all(target.in_file for target in unused):
         raise UsageError(" ".join(map(unsent, unused)))
     return list(map(unsent, unused))
 

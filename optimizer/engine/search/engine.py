@@ -146,7 +146,7 @@ def _check_baseline(problem: Problem, evaluator: Evaluator) -> None:
     records = evaluator.records(baseline, list(baseline.scores)[:BATCH])
     baseline_checks.check(records, problem.lacks_expected)
     baseline_checks.check_parts(records, problem.options.protected)
-    for message in baseline_checks.warnings(problem.targets, records):
+    for message in baseline_checks.warnings(problem.tracer, records):
         evaluator.journal.append(Noted(message))
 
 

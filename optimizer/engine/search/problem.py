@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 from optimizer.core.values import Target, Task
 from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
+from optimizer.engine.program.targets import Tracer
 from optimizer.engine.verdict.splits import Splits
 
 
@@ -21,3 +24,9 @@ class Problem:
     """Whether the scores come from `optimizer_metrics` or the judge, which a release may correct."""
     lacks_expected: bool = False
     """Whether the metric reads expected answers, and there are none."""
+    root: Path | None = None
+    """The project, whose other texts may pass for a target."""
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.targets, self.root)

@@ -5,10 +5,11 @@ for them. This reads the search from the journal, since a resume does not replay
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count, islice, zip_longest
 
 from optimizer.core.errors import BudgetSpent
+from optimizer.core.values import Step
 from optimizer.engine.journal.events import Noted, Proposed, RolledOut
 from optimizer.engine.scoring import agreement
 from optimizer.engine.scoring.costs import measure
@@ -16,6 +17,7 @@ from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.search.epochs import AFTER_SEARCH
 from optimizer.engine.search.leads import EQUAL, Costs, lead
 from optimizer.engine.search.problem import Problem
+from optimizer.engine.search.training import BATCH
 
 SHORTEST_HEAT, LONGEST_HEAT = 4, 8
 HEATS = 4
@@ -26,6 +28,7 @@ ENOUGH = 0.5
 LARGEST_SHARE = 0.25
 """Of the search's budget."""
 PUT_BACK = '"{}" is put back as it was: the best candidate does as well without that change.'
+NEVER_SENT = '"{}" is put back as it was: no rollout sent its rewrite to a model.'
 UNCHECKED = 'The budget did not reach to see whether the change to "{}" matters, so it stays.'
 
 
@@ -56,9 +59,13 @@ class _Restoring:
     def pare(self, chosen: int) -> int:
         best, original = Candidate(chosen, self.proposed[chosen].values), self.proposed[0].values
         changed = [name for name, value in best.values.items() if value != original[name]]
+        scores = self._search_scores() if changed else {}
+        for name in self._never_sent(best, changed, scores):
+            self.journal.append(Noted(NEVER_SENT.format(name)))
+            changed.remove(name)
+            best = self._variant(best, name)
         if len(changed) < 2:
-            return chosen
-        scores = self._search_scores()
+            return best.id
         wins = {name: self._wins(chosen, name, scores) for name in changed}
         cases = self._cases(wins, scores[chosen])
         for name in sorted(changed, key=lambda name: len(wins[name])):
@@ -81,6 +88,24 @@ class _Restoring:
             if 0 <= case.occurrence < AFTER_SEARCH:
                 scores[record.candidate][case] = record.outcome.score
         return scores
+
+    def _never_sent(
+        self, best: Candidate, changed: Sequence[str], scores: Mapping[int, Mapping[Case, float]]
+    ) -> list[str]:
+        """The best's new texts that reached no model, in any candidate that had them."""
+        tracer = self.problem.tracer
+
+        def rollouts(id: int) -> Iterator[Sequence[Step]]:
+            records = (self.evaluator.record(Candidate(id, {}), case) for case in scores[id])
+            return (record.outcome.steps for record in records if record)
+
+        def was_sent(name: str) -> bool:
+            having = [event for event in self.proposed.values() if event.values[name] == best.values[name]]
+            return any(name in tracer.sent(one.values, steps) for one in having for steps in rollouts(one.id))
+
+        texts = [target.name for target in tracer.targets if target.kind == "text" and target.name in changed]
+        is_traceable = texts and any(map(tracer.sees_any, islice(rollouts(0), BATCH)))
+        return [name for name in texts if is_traceable and not was_sent(name)]
 
     def _wins(self, chosen: int, name: str, scores: Mapping[int, Mapping[Case, float]]) -> list[str]:
         """The tasks that were gained by the steps which changed this target, on the way to the chosen."""
@@ -107,7 +132,8 @@ class _Restoring:
     def _variant(self, best: Candidate, name: str) -> Candidate:
         """The best, with one target as it was."""
         values = best.values | {name: self.proposed[0].values[name]}
-        event = next((event for event in self.proposed.values() if event.values == values), None)
+        # The last, since a run that moves to another model has the baseline's values twice.
+        event = next((event for event in reversed(self.proposed.values()) if event.values == values), None)
         if event is None:
             event = Proposed(len(self.proposed), values, (best.id,), "restored")
             self.proposed[event.id] = event

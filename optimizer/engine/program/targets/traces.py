@@ -54,29 +54,32 @@ class Match:
 class Tracer:
     def __init__(self, targets: Sequence[Target], root: Path | None = None) -> None:
         """The project at `root` is searched if a target is seen only in part: that may be another's text."""
-        self.targets = [target for target in targets if target.kind == "text"]
+        self.targets = targets
+        self._texts = [target for target in targets if target.kind == "text"]
         self._root = root
 
-    def sent(self, values: Values, steps: Sequence[Step]) -> set[str]:
-        """The names of the texts that were sent with these values, or that hold nothing to look for."""
-        requests = requested(steps)
-        texts = [replace(target, value=values[target.name]) for target in self.targets]
-        # If a rewritten text still arrives as it was, then what arrives is a copy from somewhere else.
-        originals = [target for target in self.targets if target not in texts]
-        found = credited(matches([*texts, *originals], requests), requests)
-        if not all(match.whole for match in found):
-            others = [match for match in matches(self._lookalikes, requests) if match.whole]
-            found = [match for match in found if match.whole or _has_own_line(match, others)]
-        seen = [match.target for match in found]
+    def sent(self, values: Values, *rollouts: Sequence[Step]) -> set[str]:
+        """The names of the texts that a rollout with these values sent, or that hold nothing to look for."""
+        texts = [replace(target, value=values.get(target.name, target.value)) for target in self._texts]
+        seen = {match.target for steps in rollouts for match in self._credited(texts, requested(steps))}
         return {text.name for text in texts if text in seen or not _lines(text)}
 
     def sees_any(self, steps: Sequence[Step]) -> bool:
         """False also for a program that reshapes all of its prompts, which hides which were sent."""
-        return bool(matches(self.targets, requested(steps)))
+        return bool(matches(self._texts, requested(steps)))
+
+    def _credited(self, texts: Sequence[Target], requests: str) -> list[Match]:
+        # If a rewritten text still arrives as it was, then what arrives is a copy from somewhere else.
+        originals = [target for target in self._texts if target not in texts]
+        found = credited(matches([*texts, *originals], requests), requests)
+        if all(match.whole for match in found):
+            return found
+        others = [match for match in matches(self._lookalikes, requests) if match.whole]
+        return [match for match in found if match.whole or _has_own_line(match, others)]
 
     @cached_property
     def _lookalikes(self) -> list[Target]:
-        own = {line.bare for target in self.targets for line in _lines(target)}
+        own = {line.bare for target in self._texts for line in _lines(target)}
         telling = [line for line in own if len(line) >= SHORTEST_EVIDENCE]
         others = (text.target for text in Survey(self._root).texts()) if self._root else ()
         return [other for other in others if any(map(_bare(other.value).__contains__, telling))]
@@ -84,9 +87,7 @@ class Tracer:
 
 def used(target: Target, value: str, steps: Sequence[Step]) -> bool:
     """Whether the requests hold this text, whichever other text may account for that."""
-    if target.kind != "text" or not _lines(text := replace(target, value=value)):
-        return True
-    return bool(matches([text], requested(steps)))
+    return bool(matches([replace(target, value=value)], requested(steps)))
 
 
 def unsent(target: Target) -> str:
@@ -103,7 +104,9 @@ def unsent(target: Target) -> str:
 
 def requested(steps: Sequence[Step]) -> str:
     """All that a rollout said to its models, bare. A conversation's history counts once."""
-    said = (text for step in steps if step.kind == "model" for text in _strings(step.input))
+    bodies = [step.input for step in steps if step.kind == "model"]
+    # A model does not read the sequences at which it is stopped.
+    said = _strings([body | {"stop": None} if isinstance(body, dict) else body for body in bodies])
     return "".join(map(_bare, dict.fromkeys(said)))
 
 
@@ -135,7 +138,7 @@ def credited(found: Sequence[Match], requests: str) -> list[Match]:
 
 def _occurs_apart(match: Match, others: Sequence[Match], requests: str) -> bool:
     """Whether a line of it is in the requests more often than the others bring it."""
-    times = [min(requests.count(line.bare) for line in other.evidence) for other in others]
+    times = [min(requests.count(line.bare) for line in other.lines) for other in others]
     for line in match.evidence:
         brought = sum(often * other.count(line.bare) for often, other in zip(times, others, strict=True))
         if requests.count(line.bare) > brought:

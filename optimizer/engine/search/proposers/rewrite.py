@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optimizer.core.values import Target
-from optimizer.engine.journal.events import RolledOut
-from optimizer.engine.program.targets import used
+from optimizer.engine.journal.events import Noted, RolledOut
 from optimizer.engine.scoring.evaluator import Candidate, Case
 from optimizer.engine.search.leads import shared
 from optimizer.engine.search.proposers.reflection.evidence import crash
@@ -23,6 +22,11 @@ TALLIED = 40
 CONTRASTS = 4
 """Failures on which the larger model is run, to show what it does instead."""
 
+COPIED = (
+    'After a rewrite of "{}" the model still got the old text, so that comes from a copy elsewhere, and the '
+    "search leaves this one alone. `optimize targets PROGRAM --find` shows which is sent."
+)
+
 
 class Rewrite:
     def __init__(
@@ -39,6 +43,9 @@ class Rewrite:
         self._turns = Turns(self.evaluator, [target.name for target in targets])
         self._parents: set[Candidate] = set()
         self._stuck = False
+        self._tracer = writer.problem.tracer
+        self._copied: set[str] = set()
+        """Targets that only seemed to be sent: their text reaches the model from somewhere else."""
 
     def turn(self) -> Attempt:
         several = self._stuck and self.training.trusted and not self._small
@@ -58,6 +65,8 @@ class Rewrite:
 
         With `together`, a child changes several texts even if it is not the parent's first.
         """
+        if self._copied.issuperset(self._turns.due):
+            return Attempt(parent)
         failures = self.training.failures(parent, FAILURES_SHOWN_IF_SMALL if self._small else FAILURES_SHOWN)
         if not failures:
             return Attempt(parent)
@@ -69,6 +78,7 @@ class Rewrite:
         for child in children:
             setback = None if child is attempt.winner else self._crash(child, parent) or "did no better"
             self.writer.learn(child, parent, setback)
+            self._look_for_copies(child, parent)
         self._turns.record(names, attempt)
         return attempt
 
@@ -99,11 +109,11 @@ class Rewrite:
     ) -> list[tuple[Target, list[RolledOut]]]:
         """The targets to rewrite, each with the rollouts that used it."""
         due = self._turns.due
-        targets = [target for target in self.targets if target.name in due]
+        targets = [target for target in self.targets if target.name in due.keys() - self._copied]
+        sent = [self._tracer.sent(parent.values, record.outcome.steps) for record in records]
         uses = []
         for target in targets:
-            text = parent.values[target.name]
-            if rollouts := [record for record in records if used(target, text, record.outcome.steps)]:
+            if rollouts := [one for one, names in zip(records, sent, strict=True) if target.name in names]:
                 uses.append((target, rollouts))
         if not uses:  # A program that reshapes all of its prompts hides which were used.
             uses = [(target, records) for target in targets]
@@ -128,6 +138,15 @@ class Rewrite:
     def _crash(self, child: Candidate, parent: Candidate) -> str | None:
         cases = [case for case in shared(child, parent) if child.scores[case] == 0]
         return crash(self.evaluator.records(child, cases), self.evaluator.records(parent, cases))
+
+    def _look_for_copies(self, child: Candidate, parent: Candidate) -> None:
+        """Only a rewrite tells a text from its copy: the old words still arrive, and the new ones never."""
+        rollouts = [record.outcome.steps for record in self.evaluator.records(child, list(child.scores))]
+        copied = self._tracer.sent(parent.values, *rollouts) - self._tracer.sent(child.values, *rollouts)
+        for name in sorted(copied - self._copied):
+            if child.values[name] != parent.values[name]:
+                self._copied.add(name)
+                self.evaluator.journal.append(Noted(COPIED.format(name)))
 
     def _contrasts(self, failures: Sequence[Case]) -> list[RolledOut]:
         if self.teacher is None:

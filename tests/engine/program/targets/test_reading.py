@@ -229,7 +229,6 @@ def test_a_text_counts_as_used_when_it_reached_a_model_in_any_shape(program):
     assert used(target, target.value, sent([{"type": "text", "text": filled}]))
     assert not used(target, target.value, sent(filled, "tool"))
     assert not used(target, target.value, sent("Answer why now"))
-    assert used(program("x = optimize(True)").targets[0], True, [])
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="This Python knows the type statement.")
