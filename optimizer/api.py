@@ -30,7 +30,8 @@ from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
     "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Result", "answer",
-    "apply", "compare", "diff", "evaluate", "execute", "report", "resume", "run", "runs", "show", "sync", "targets",
+    "apply", "compare", "diff", "evaluate", "execute", "report", "resume", "run", "runs", "show", "sync",
+    "targets",
 ]  # fmt: skip
 
 Location = str | Path
