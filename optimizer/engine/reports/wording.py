@@ -157,7 +157,7 @@ def saved(saving: Saving) -> str:
 def needed(model: str | None) -> str:
     """What --move-to named, in words."""
     return " and ".join(
-        f"{new} in place of {old}" if old else f"the model {new}"
+        f"{new} in place of {old}" if old else new
         for old, _, new in (entry.rpartition("=") for entry in (model or "").split(","))
     )
 
@@ -232,4 +232,4 @@ def _limits(result: Result) -> Iterator[str]:
     if result.more_pairs:
         yield f"About {counted(result.more_pairs, 'more pair')} of rollouts would probably settle it."
     if result.winner.candidate and result.winner.model not in (None, result.baseline.model):
-        yield f"The winner needs {needed(result.winner.model)}."
+        yield f"The winner needs the model {needed(result.winner.model)}."

@@ -64,6 +64,8 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
         Path(start.program), found.baseline.values, chosen.values, start.root, start.import_roots
     )
     if chosen.model not in (None, found.baseline.model):
-        advice = f"These values were measured with {needed(chosen.model)}. Switch the program to that too."
+        advice = (
+            f"These values were measured on {needed(chosen.model)}. Switch the program to that model too."
+        )
         warnings.warn(advice, Notice, stacklevel=3)
     return changed
