@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
+from experiments.quick import MemoryJournal, without_threads
 from experiments.results import Ledger, Row, publish, share, table
 from tests.simulation import by_position, compare, tasks
 
@@ -28,7 +29,10 @@ SETTINGS: dict[str, tuple[Sequence[float], Sequence[float]]] = {
 
 
 def one_run(a: Sequence[float], b: Sequence[float], seed: int) -> Row:
-    found = compare(by_position(*a), by_position(*b), tasks(len(a)), seed=seed, fail_if_worse=True)
+    with without_threads:
+        found = compare(
+            by_position(*a), by_position(*b), tasks(len(a)), MemoryJournal, seed=seed, fail_if_worse=True
+        )
     assert found.gain
     return {
         "fails": found.verdict == "worse",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -24,14 +25,16 @@ without_threads = patch("optimizer.engine.scoring.evaluator.ThreadPoolExecutor",
 
 
 class MemoryJournal(Journal):
-    """It has what the search and the final test use."""
+    """It has what the search, the final test and a comparison use."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: Started | None = None) -> None:
+        self.folder = Path("simulated")
         self._by_key: dict[tuple[str, str], Event] = {}
         self._by_tag: dict[str, list[Entry]] = defaultdict(list)
         self._seq = 0
         self.append(
-            Started("simulated", "optimization", "simulated.py", asdict(Options()), targets=(PROMPT,))
+            start
+            or Started("simulated", "optimization", "simulated.py", asdict(Options()), targets=(PROMPT,))
         )
 
     def append(self, event: Event) -> bool:

@@ -10,7 +10,7 @@ import string
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -208,17 +208,22 @@ def new_journal(home: Home, targets: Sequence[Target], options: Options) -> Jour
     return home.create(start, {})
 
 
-def compare(a: Rate, b: Rate, tasks: Sequence[Task], **options: Any) -> Comparison:
-    """One comparison of two programs that have these pass rates."""
+def compare(
+    a: Rate, b: Rate, tasks: Sequence[Task], store: Callable[[Started], Journal] | None = None, **options: Any
+) -> Comparison:
+    """One comparison of two programs that have these pass rates. `store` makes its journal."""
     chosen, models = Options(**options), {"agent": "simulated", "against": "simulated"}
     start = Started("simulated", "comparison", "simulated.py", asdict(chosen), models=models)
     splits = Splits.all_test([task.id for task in tasks], chosen.repeats or 1)
     world, budget = Sides(Simulated(a), Simulated(b)), Budget(splits.reserved, 0)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Home(folder).create(start, {}) as journal,
-        closing(Evaluator(world, journal, tasks, budget, chosen.seed, threading.Event())) as evaluator,
-    ):
+    with ExitStack() as stack:
+        if store:
+            journal = store(start)
+        else:
+            home = Home(stack.enter_context(tempfile.TemporaryDirectory()))
+            journal = stack.enter_context(home.create(start, {}))
+        evaluator = Evaluator(world, journal, tasks, budget, chosen.seed, threading.Event())
+        stack.callback(evaluator.close)
         sides = [evaluator.add({"side": side}, [], "baseline") for side in "AB"]
         evaluator.run(sides, sweep.cases(splits), "test")
         return comparison.conclude(evaluator, splits, Harms(splits, find_slices(tasks, []), []), chosen)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from optimizer.engine.journal.events import Breakdown, Comparison, Result, Side
 from optimizer.engine.reports import wording
 from optimizer.engine.reports.changes import unified
-from optimizer.engine.reports.numbers import counted, dollars, percent, signed
+from optimizer.engine.reports.numbers import cost, counted, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary
 
 MOST_ROWS = 20
@@ -83,7 +83,7 @@ def _breakdown(title: str, rows: Sequence[Breakdown | Mean]) -> str:
 def _comparison(found: Comparison) -> Iterator[str]:
     def row(letter: str, name: str, side: Side) -> list[str]:
         tokens = side.usage.input_tokens + side.usage.output_tokens
-        spent = [f"{tokens:,}", dollars(side.usage.cost)]
+        spent = [f"{tokens:,}", cost(side.usage)]
         return [letter, code(name), code(side.model), percent(side.score), *spent]
 
     a, b = wording.programs(found)
