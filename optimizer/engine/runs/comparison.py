@@ -113,7 +113,8 @@ def _by_interval(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparis
         faults=pairs.faults,
         commonest_fault=pairs.commonest_fault,
         verdict=None,
-        unmeasured=held.unmeasured,
+        # Tasks that were learnt from are no evidence of a gain, but they do show that the metric works.
+        unmeasured=pairs.unmeasured if held.graded else held.unmeasured,
     )
     if not held.graded:
         return found

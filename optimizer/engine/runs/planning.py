@@ -18,8 +18,10 @@ from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Case, Evaluator
+from optimizer.engine.search import restoring
 from optimizer.engine.verdict import power
 from optimizer.engine.verdict.groups import find_groups
+from optimizer.engine.verdict.harms import Harms
 from optimizer.engine.verdict.sequential import ALPHA
 from optimizer.engine.verdict.slices import find_slices
 from optimizer.engine.verdict.splits import Aim, Splits, plan, remarks
@@ -72,6 +74,9 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
 
 
 def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Planned:
+    slices = find_slices(setup.loaded.tasks, setup.options.slice_columns)
+    kept = Harms(splits, slices, ()).reserve(cap)
+    kept += restoring.reserve(splits, len(setup.loaded.source.targets), cap - splits.reserved - kept)
     return Planned(
         train=len(splits.train),
         val=len(splits.val),
@@ -80,7 +85,7 @@ def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Pl
         evidence=splits.evidence,
         max_rollouts=cap,
         reserved=splits.reserved,
-        proposals=max(0, splits.proposals(cap)),
+        proposals=max(0, splits.proposals(cap - kept)),
         max_cost=setup.options.max_cost,
         max_time=setup.options.max_time,
         detectable=power.detectable(splits.weight, alpha),

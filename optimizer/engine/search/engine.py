@@ -84,7 +84,7 @@ def _end_of_search(problem: Problem, evaluator: EpochEvaluator) -> dict[str, Any
     if unsettled and unsettled.challenger:
         return {"challenger": unsettled.challenger.candidate, "stop_reason": unsettled.stop_reason}
     budget = evaluator.budget
-    kept = restoring.reserve(problem, budget.rollouts)
+    kept = restoring.reserve(problem.splits, len(problem.targets), budget.rollouts - budget.reserved)
     budget.reserved += kept
     try:
         challenger, stop_reason = _search(problem, evaluator)

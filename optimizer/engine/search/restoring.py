@@ -18,6 +18,7 @@ from optimizer.engine.search.epochs import AFTER_SEARCH
 from optimizer.engine.search.leads import EQUAL, Costs, lead
 from optimizer.engine.search.problem import Problem
 from optimizer.engine.search.training import BATCH
+from optimizer.engine.verdict.splits import Splits
 
 SHORTEST_HEAT, LONGEST_HEAT = 4, 8
 HEATS = 4
@@ -32,12 +33,12 @@ NEVER_SENT = '"{}" is put back as it was: no rollout sent its rewrite to a model
 UNCHECKED = 'The budget did not reach to see whether the change to "{}" matters, so it stays.'
 
 
-def reserve(problem: Problem, cap: int) -> int:
-    """The rollouts that the search leaves for this: two heats of the best and of each of its variants."""
-    splits, heat = problem.splits, _heat(problem)
-    wanted = 2 * heat * (1 + len(problem.targets))
-    affordable = min(int(LARGEST_SHARE * (cap - splits.reserved)), cap - splits.least)
-    return min(wanted, affordable) if len(problem.targets) > 1 and affordable >= 2 * heat else 0
+def reserve(splits: Splits, targets: int, search: int) -> int:
+    """What a search of that many rollouts leaves: two heats of the best and of each of its variants."""
+    heat = _heat(splits)
+    spare = search + splits.reserved - splits.least
+    affordable = min(int(LARGEST_SHARE * search), spare)
+    return min(2 * heat * (1 + targets), affordable) if targets > 1 and affordable >= 2 * heat else 0
 
 
 def without_idle_changes(problem: Problem, evaluator: Evaluator, chosen: int) -> int:
@@ -52,9 +53,10 @@ class _Restoring:
         self.journal = evaluator.journal
         self.proposed = {event.id: event for event in self.journal.all(Proposed)}
         budget = evaluator.budget
-        left = budget.rollouts - budget.reserved - budget.used
+        search = budget.rollouts - budget.reserved
+        reserved = reserve(problem.splits, len(problem.targets), search)
         # Of what an early end of the search has left, half is for the final test.
-        self._limit = budget.used + max(reserve(problem, budget.rollouts), left // 2)
+        self._limit = budget.used + max(reserved, (search - budget.used) // 2)
 
     def pare(self, chosen: int) -> int:
         best, original = Candidate(chosen, self.proposed[chosen].values), self.proposed[0].values
@@ -127,7 +129,7 @@ class _Restoring:
         best_first = [case.task for case in sorted(scores, key=lambda case: (-scores[case], case))]
         tasks = list(dict.fromkeys([*in_turn, *best_first])) or self.problem.splits.val
         cases = (Case(task, occurrence) for occurrence in count(AFTER_SEARCH) for task in tasks)
-        return list(islice(cases, HEATS * _heat(self.problem)))
+        return list(islice(cases, HEATS * _heat(self.problem.splits)))
 
     def _variant(self, best: Candidate, name: str) -> Candidate:
         """The best, with one target as it was."""
@@ -142,7 +144,7 @@ class _Restoring:
 
     def _earns(self, best: Candidate, variant: Candidate, cases: list[Case]) -> bool | None:
         """Whether the best is ahead of its variant. None if the budget ends before that can be told."""
-        size, answer = _heat(self.problem), None
+        size, answer = _heat(self.problem.splits), None
         for end in range(size, len(cases) + 1, size):
             heat = cases[:end]
             if not self._run([best, variant], heat):
@@ -175,5 +177,5 @@ class _Restoring:
         return True
 
 
-def _heat(problem: Problem) -> int:
-    return max(SHORTEST_HEAT, min(problem.splits.heat, LONGEST_HEAT))
+def _heat(splits: Splits) -> int:
+    return max(SHORTEST_HEAT, min(splits.heat, LONGEST_HEAT))
