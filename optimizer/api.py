@@ -21,7 +21,8 @@ from optimizer.engine.journal.events import Comparison, Event, Result
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
-from optimizer.engine.reports.summary import Evaluation
+from optimizer.engine.reports.markdown import render
+from optimizer.engine.reports.summary import Evaluation, summarize
 from optimizer.engine.runs import agent, finding, lifecycle, shipping
 from optimizer.engine.runs.agent import AgentResult, Answer
 from optimizer.engine.runs.finding import Findings
@@ -94,7 +95,10 @@ def compare(
     stop: threading.Event | None = None,
     **options: Any,
 ) -> Comparison:
-    """Say whether program `b`, or `a` on `against_model`, is better than `a`."""
+    """Say whether program `b`, or `a` on `against_model`, is better than `a`.
+
+    With `base`, say whether `a` is better than it was at that git revision.
+    """
     request = _request(options, home, on_event, stop)
     return cast(Comparison, lifecycle.start("comparison", Path(a), *request, Path(b) if b else None))
 
@@ -166,10 +170,10 @@ def diff(run_id: str, *, home: Location | None = None) -> str:
         return shipping.diff(journal, shipping.local_prefix(journal))
 
 
-def report(run_id: str, *, home: Location | None = None) -> str:
-    """An optimization or a comparison as one self-contained HTML page."""
+def report(run_id: str, *, markdown: bool = False, home: Location | None = None) -> str:
+    """A run as one self-contained HTML page, or as a summary in Markdown for a pull request."""
     with Home(home).open(run_id) as journal:
-        return reports.html(journal)
+        return render(summarize(journal)) if markdown else reports.html(journal)
 
 
 def apply(run_id: str, *, force: bool = False, home: Location | None = None) -> list[Path]:

@@ -8,13 +8,20 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from optimizer.core.errors import UsageError
 from optimizer.engine.options import Options, flag
 
 F = TypeVar("F", bound=Callable[..., int | None])
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; progress goes to stderr.")]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")]
 Program = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A Python file with main(task).")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="As `optimize runs` lists it.")]
+
+
+def check_one_form(**flags: bool) -> None:
+    if len(chosen := [flag(name) for name, is_given in flags.items() if is_given]) > 1:
+        raise UsageError(f"{' and '.join(chosen)} each take the whole output. Pass one of them.")
 
 
 def with_options(

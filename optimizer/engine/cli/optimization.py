@@ -11,8 +11,7 @@ import typer
 
 from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.engine.cli.agent import read_answer, report
-from optimizer.engine.cli.flags import Json, Program, RunId, with_options
-from optimizer.engine.cli.stored import Markdown, check_one_form
+from optimizer.engine.cli.flags import Json, Markdown, Program, RunId, check_one_form, with_options
 from optimizer.engine.cli.terminal import say
 from optimizer.engine.journal.events import Event, Proposed, RolledOut, RunKind
 from optimizer.engine.journal.home import Home, started

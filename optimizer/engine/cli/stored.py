@@ -10,19 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from optimizer.core.errors import Notice, OptimizerError, UsageError
-from optimizer.engine.cli.flags import Json, RunId
+from optimizer.engine.cli.flags import Json, Markdown, RunId, check_one_form
 from optimizer.engine.cli.terminal import console, styled
 from optimizer.engine.journal.home import Home, started, status
 from optimizer.engine.journal.store import Damaged, encode
-from optimizer.engine.options import flag
 from optimizer.worker.agent.terminal import printable
-
-Markdown = Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")]
-
-
-def check_one_form(**flags: bool) -> None:
-    if len(chosen := [flag(name) for name, is_given in flags.items() if is_given]) > 1:
-        raise UsageError(f"{' and '.join(chosen)} each take the whole output. Pass one of them.")
 
 
 def show_command(

@@ -21,7 +21,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.runs import live, roles
-from optimizer.engine.runs.loading import LoadedProgram, inspect, require_metric, start_runner
+from optimizer.engine.runs.loading import LoadedProgram, inspect, inspect_older, require_metric, start_runner
 from optimizer.engine.search.engine import check_optimizer
 
 
@@ -104,9 +104,13 @@ def prepare(
         roles.check_prices(models, sources[0], options, serving["agent"])
         programs = []
         for source, runner in zip(sources, runners, strict=True):
+            if source.revision:
+                continue
             programs.append(inspect(source, runner, options, resumed, caller.tasks))
             if needs_metric:
                 require_metric(programs[-1], options)
+        if revision := sources[0].revision:
+            programs.insert(0, inspect_older(sources[0], revision, runners[0], programs[0]))
         if len(programs) > 1:
             _pair_up(*programs)
         loading_began = time.monotonic()
