@@ -50,7 +50,7 @@ def measure(path: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50_000, help="in the smaller file")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--measure", type=Path, help="time this one file, in this process")
     given = parser.parse_args()
     if given.measure:

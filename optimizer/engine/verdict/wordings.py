@@ -27,8 +27,9 @@ ANSWERS_OF_A_SERIAL = 3
 WORDS_BESIDE_A_SERIAL = 4
 """In a shorter task, such as "Is 17 prime?", the number is what is asked about."""
 CLUES = 8
+TELLING_CLUES = 2
+"""One of a text's rarest words makes a neighbour. Of its other clues it takes two."""
 NEIGHBOURS = 6
-MOST_COMPARED = 12
 """A text is compared with the last few that had each of its rarest words, so the work grows linearly."""
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -59,12 +60,15 @@ def _alike(wordings: list[tuple[int, Words]], vocabulary: "_Vocabulary") -> Iter
     by_clue: dict[str, list[int]] = defaultdict(list)
     halves = [len(set(words)) / 2 for _, words in wordings]
     for at, (position, words) in enumerate(wordings):
-        neighbours: list[int] = []
-        for clue in vocabulary.clues(words):
-            neighbours += by_clue[clue][-NEIGHBOURS:]
+        met: set[int] = set()
+        neighbours: set[int] = set()
+        for rank, clue in enumerate(vocabulary.clues(words)):
+            recent = by_clue[clue][-NEIGHBOURS:]
+            neighbours.update(recent if rank < TELLING_CLUES else met.intersection(recent))
+            met.update(recent)
             by_clue[clue].append(at)
         ours = set(words)
-        for near in set(neighbours[:MOST_COMPARED]):
+        for near in neighbours:
             other, theirs = wordings[near]
             # A quick look first: nearly all neighbours share one word and little else.
             shares_half = len(ours.intersection(theirs)) >= min(halves[at], halves[near])
