@@ -40,7 +40,7 @@ _OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "true", "HF_HUB_OFFLINE": "1", "OTEL
 _CODE = re.compile(rb"\{%.*?%\}|\{\{.*?\}\}|\{[^{}\n]*\}|\\.")
 """A template's tags and fields, and escapes, into which nothing can be typed."""
 _WORD = re.compile(rb"[A-Za-z]{2,}")
-_BEFORE_A_SPACE = re.compile(rb'([A-Za-z]{2,})(?:"?[.,:])?(?= +\W*([A-Za-z]*))')
+_BEFORE_A_SPACE = re.compile(rb'([A-Za-z]+)(?:"?[.,:])?(?= +\W*([A-Za-z]*))')
 
 
 def sent_strings(application: Application, project: Path) -> Counter[Place]:
@@ -129,7 +129,7 @@ def _python_strings(data: bytes) -> Iterator[tuple[int, int]]:
 
 def _gaps(source: bytes, known: set[bytes], pairs: set[tuple[bytes, bytes]]) -> Iterator[int]:
     """In each line, the first space after a word that was sent with the next, or with all of the line."""
-    text = _CODE.sub(lambda code: b"_" * len(code[0]), source)
+    text = _CODE.sub(lambda code: b"  " if code[0] == b"\\n" else b"_" * len(code[0]), source)
     for line in re.finditer(rb".+", text):
         all_known = set(_WORD.findall(line[0])) <= known
         for word in _BEFORE_A_SPACE.finditer(text, *line.span()):

@@ -105,13 +105,14 @@ def _find(program: Path, options: Options, as_json: bool) -> None:
     if as_json:
         print(encode(found))
     for text in () if as_json else found.sent:
-        doubt = "" if text.confirmed else ", unless by a copy elsewhere"
         say(f"\n# {opening(text.value)}", "dim")
-        say(f"# Sent by {text.tasks} of {counted(found.tasks, 'task')}{doubt}.", "dim")
+        if not text.confirmed:
+            say("# Not confirmed: what arrived may be a copy from elsewhere.", "yellow")
         say(text.marker or f"# Marked already: {opening(text.file)}, line {text.line}.")
     paid = "" if found.usage.cost is None else f", for {dollars(found.usage.cost)}"
+    tasks, texts = counted(found.tasks, "task"), counted(len(found.sent), "text")
     cost = f"That took {counted(found.usage.rollouts, 'rollout')}{paid}."
-    say(f"\n{counted(len(found.sent), 'text')} of the project reached a model. {cost}", stderr=True)
+    say(f"\nIn {tasks}, {texts} of the project reached a model. {cost}", stderr=True)
     if any(text.marker for text in found.sent):
         say(f"Paste into {program} the markers of those that may be rewritten.", stderr=True)
     for target in found.unsent:

@@ -6,8 +6,7 @@ then run again with another nonsense word in each of those texts. A text is sent
 
 import random
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Literal
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Target, Usage
-from optimizer.engine.journal.events import RolledOut, RunUsage
+from optimizer.engine.journal.events import Event, RolledOut, RunUsage
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source, traces
 from optimizer.engine.program.targets.files.keys import BadKey
@@ -42,8 +41,6 @@ class SentText:
     value: str
     marker: str | None
     """The line to paste into the program. None if the text is marked already."""
-    tasks: int
-    """How many of the tasks sent it."""
     confirmed: bool
     """False if no second rollout got as far as this text, so that it may be another's copy."""
 
@@ -79,6 +76,7 @@ class Suspects:
 def find(program: Path, options: Options, caller: Caller) -> Findings:
     options.check_for("eval")
     options = live.settled(options)
+    caller = replace(caller, listener=_without_repeats(caller.listener))
     source = read(program, options)
     cap = options.max_rollouts or USUAL_ROLLOUTS
     with _prepare(source, options, caller) as setup:
@@ -97,7 +95,7 @@ def find(program: Path, options: Options, caller: Caller) -> Findings:
         # Started anew, since a candidate can change only the files that were marked at the start.
         with _prepare(wide, options, caller) as again:
             confirmed = _confirm(replace(again, began=setup.began), suspects, records, cap)
-    seen = Counter(match.target for task in suspects for match in task.credited)
+    seen = dict.fromkeys(match.target for task in suspects for match in task.credited)
     sent = [
         SentText(
             target.file,
@@ -105,15 +103,26 @@ def find(program: Path, options: Options, caller: Caller) -> Findings:
             target.line,
             target.value,
             None if target in source.targets else marker(target.file, target.key),
-            times,
             target.name in confirmed,
         )
-        for target, times in seen.items()
+        for target in seen
     ]
     unsent = [target for target in texts if target in source.targets and target not in seen]
     usage = RunUsage(len(records), **vars(sum((record.usage for record in records), Usage())))
     sent.sort(key=lambda text: -len(text.value))
     return Findings(tuple(sent), tuple(unsent), len(cases), usage, (*notes, *unsearched))
+
+
+def _without_repeats(listener: Callable[[Event], None]) -> Callable[[Event], None]:
+    """Each check connects to the models anew, and they would give their notices again."""
+    heard: list[Event] = []
+
+    def listen(event: Event) -> None:
+        if event not in heard:
+            heard.append(event)
+            listener(event)
+
+    return listen
 
 
 @contextmanager
@@ -151,15 +160,19 @@ def _with_suspects(loaded: LoadedProgram, requests: Sequence[str]) -> tuple[Sour
 def _confirm(setup: Setup, suspects: Sequence[Suspects], records: list[RolledOut], cap: int) -> set[str]:
     """The names of the texts whose tags arrive. Those shown to be copies leave `suspects`."""
     confirmed: set[str] = set()
+    tagged: set[str] = set()
 
     def doubtful(task: Suspects) -> list[Match]:
         return [match for match in task.credited if match.target.name not in confirmed | task.checked]
 
     while len(records) < cap:
         task = max(suspects, key=lambda task: len(doubtful(task)))
-        tags = {f"zq{number}qz": match for number, match in enumerate(doubtful(task))}
-        if not tags:
+        if not doubtful(task):
             break
+        # What a copy hid in one task, it hides in the next, so tags that were needed once are kept.
+        tagged |= {match.target.name for match in doubtful(task)}
+        chosen = [match for match in task.matches if match.target.name in tagged - confirmed]
+        tags = {f"zq{number}qz": match for number, match in enumerate(chosen)}
         values = {match.target.name: _tagged(match, tag) for tag, match in tags.items()}
         spent = sum(record.usage.cost or 0 for record in records)
         records += planning.sample(setup, [task.case], spent, values)

@@ -69,13 +69,13 @@ def test_find_prints_a_marker_for_each_text_that_was_sent_and_none_for_its_copie
         targets_command(program, find=True)
     printed = capsys.readouterr()
     assert 'no task sent "complaints"' in printed.err
-    assert "# Marked already: ../app.py, line 10." in printed.out and "unless" not in printed.out
+    assert "# Marked already: ../app.py, line 10." in printed.out and "Not confirmed" not in printed.out
     program.write_text(program.read_text() + printed.out)
     assert {(target.file, target.key) for target in api.targets(program)[2:]} == {
         ("../prompts/sums.md", None),
         ("../prompts/tones.yaml", "odd"),
         ("../prompts/tones.yaml", "even"),
-        ("../app.py", "answer.question#1"),
+        ("../app.py", "answer.question"),
     }
     assert api.runs() == []
 

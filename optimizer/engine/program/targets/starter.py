@@ -98,7 +98,7 @@ def _may_hold_prompts(root: Path, file: str) -> bool:
 
 def _seems_a_prompt(target: Target) -> bool:
     """By its names, its opening words, or what the source passes it to."""
-    key = (target.key or "").partition("#")[0]
+    key = target.key or ""
     path = PurePosixPath(target.file)
     is_front_matter = target.key and path.suffix.lower() not in (".py", *FORMATS)
     body = target.value.removeprefix(passages.front_matter(target.value))
@@ -107,7 +107,7 @@ def _seems_a_prompt(target: Target) -> bool:
     names = [*path.with_suffix("").parts, key]
     if path.suffix == ".py":
         # A function or class that deals with prompts holds other strings too, so only the last names count.
-        inner = [name for name in key.split(".") if not name.isdigit()] if key == target.key else []
+        inner = [name for name in key.split(".") if not name.isdigit()] if "#" not in key else []
         is_constant = len(inner) == 1 or (inner and inner[0].isupper())
         names = [path.stem, key] if is_constant else inner[-1:]
     is_named = any(map(_NAME.search, names))

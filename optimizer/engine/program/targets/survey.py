@@ -99,12 +99,9 @@ def _target(file: str, key: str | None, text: str) -> Target:
 
 
 def _in_python(module: Module) -> Iterator[Text]:
-    for string in in_python.strings(module):
-        if has_words(string.text):
-            named = _target(module.file, string.keys[0], "")
-            yield Text(
-                string.target(named, Use(role_of(module, string.node))), partial(getattr, string, "site")
-            )
+    for key, string in in_python.texts(module):
+        target = string.target(_target(module.file, key, ""), Use(role_of(module, string.node)))
+        yield Text(target, partial(getattr, string, "site"))
 
 
 def _in_text(file: str, data: bytes) -> Iterator[Text]:

@@ -7,7 +7,7 @@ it says. The exception is a key that stands for its only long string, which is t
 import ast
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from optimizer.core.values import Target
@@ -76,11 +76,31 @@ def strings(module: Module) -> list[PythonString]:
     return found
 
 
+def texts(module: Module) -> Iterator[tuple[str, PythonString]]:
+    """The strings of two words or more, each with the key that a person would write."""
+    everything = strings(module)
+    taken = {key for string in everything for key in string.keys}
+    worded = [string for string in everything if has_words(string.text)]
+    for string in worded:
+        key = string.keys[0]
+        if "#" in key and string.path and string.path not in taken:
+            # Were a second string marked too, its rewrite could take the plain key from this one.
+            inside = [
+                other for other in _inside(worded, string.path) if not isinstance(other.documented, Function)
+            ]
+            key = string.path if inside == [string] else key
+        yield key, string
+
+
+def _inside(found: Sequence[PythonString], path: str) -> list[PythonString]:
+    return [string for string in found if f"{string.path}.".startswith(f"{path}.")]
+
+
 def find(module: Module, key: str) -> PythonString:
     everything, key = strings(module), dotted(key) if "[" in key else key
     if named := [string for string in everything if key in string.keys]:
         return named[0]
-    inside = [string for string in everything if f"{string.path}.".startswith(f"{key}.")]
+    inside = _inside(everything, key)
     if len(meant := _likeliest(inside)) == 1:
         return replace(meant[0], stays_long=True)
     if meant:
