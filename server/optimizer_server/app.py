@@ -156,6 +156,11 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
         page = views.report(home, queue.get(id), links.patch_command(request, id))
         return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
 
+    @router.get("/{id}/markdown", response_class=PlainTextResponse, responses=_refusals(404, 409))
+    def get_markdown(id: str) -> str:
+        """What `--markdown` prints: a summary for a pull request."""
+        return views.markdown(home, queue.get(id))
+
     @router.post("/{id}/cancel", response_model=Job, responses=_refusals(404, 409))
     async def cancel_job(id: str, request: Request) -> Response:
         """Stop a job and keep its best so far. It can be resumed."""

@@ -7,6 +7,7 @@ from optimizer.engine.journal import agent_events
 from optimizer.engine.journal.events import Planned, Proposed, RolledOut, Validated
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Damaged, Journal, encode
+from optimizer.engine.reports.markdown import render
 from optimizer.engine.reports.summary import summarize
 from optimizer.engine.runs import shipping
 from optimizer_server import links
@@ -53,7 +54,8 @@ def _progress(journal: Journal) -> Progress:
     best = [score.score for score in journal.all(Validated) if score.best]
     return Progress(
         rollouts=journal.count(RolledOut),
-        max_rollouts=plan.max_rollouts if plan else None,
+        # A gate's repeats go beyond the plan.
+        max_rollouts=max(plan.max_rollouts, journal.count(RolledOut)) if plan else None,
         candidates=journal.count(Proposed),
         best_score=best[-1] if best else None,
     )
@@ -88,6 +90,13 @@ def report(home: Home, ticket: Ticket, patch_command: str) -> str:
         raise Refusal(409, f"Job {ticket.id} is an agent's, so it has no report.")
     with _journal(home, ticket) as journal:
         return reports.html(journal, patch_command)
+
+
+def markdown(home: Home, ticket: Ticket) -> str:
+    if ticket.kind == "agent":
+        raise Refusal(409, f"Job {ticket.id} is an agent's, so it has no summary.")
+    with _journal(home, ticket) as journal:
+        return Workspace(home, ticket.id).relative(render(summarize(journal)))
 
 
 def _journal(home: Home, ticket: Ticket) -> Journal:

@@ -22,7 +22,7 @@ def here(tmp_path):
 def test_a_comparison(server, here, tmp_path):
     found = run_remote(
         tmp_path / "a.py",
-        Options(run_id="mine"),
+        Options(run_id="mine", fail_if_worse=True),
         server.url,
         kind="comparison",
         against=tmp_path / "b.py",
@@ -33,6 +33,7 @@ def test_a_comparison(server, here, tmp_path):
     job = f"/v1/jobs/{server.request('GET', '/v1/jobs?limit=1').json['jobs'][0]['id']}"
     result = server.request("GET", f"{job}/result").json
     assert (result["verdict"], result["b"]["program"]) == ("better", "b.py")
+    assert result["gate"]["passed"] and "| B | `b.py` |" in server.request("GET", f"{job}/markdown").text
     assert "B is better" in server.request("GET", f"{job}/report").text
     assert str(server.home) not in server.request("GET", f"{job}/events").text
     assert (

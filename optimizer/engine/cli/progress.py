@@ -121,12 +121,13 @@ class Progress:
             self._testing = True
             self._total = min(self._total, self._done - 1 + plan.reserved)
             self._say("Final test: the baseline and the best candidate, on fresh rollouts", "bold")
-        self._total = max(self._total, self._done)  # No plan can foresee a gate's repeats.
+        did = "answered" if is_reference(event) else f"scored {percent(event.outcome.score)}"
+        if not plan.train and event.occurrence >= plan.repeats:
+            return self._status(f"Repeating the tasks that differ: {self._name(event.candidate)} {did}")
         elapsed = time.monotonic() - self._began
         left = elapsed / (self._done - self._before) * (self._total - self._done)
         if plan.max_time is not None:
             left = min(left, plan.max_time - elapsed)
-        did = "answered" if is_reference(event) else f"scored {percent(event.outcome.score)}"
         self._status(
             f"Rollout {self._done}/{self._total}: {self._name(event.candidate)} {did}; "
             f"{'at most' if plan.train else 'about'} {duration(max(round(left), 0))} left"

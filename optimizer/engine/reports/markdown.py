@@ -46,7 +46,11 @@ def code(text: str, longest: int = LONGEST_NAME) -> str:
     if line and not set(line) & set("`|"):
         return f"`{line}`"
     # Either would end a code span or a table's cell.
-    return "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", line) + "</code>"
+    return f"<code>{escaped(line)}</code>"
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", text)
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -42,7 +42,7 @@ _REPEATED = {
         "No loss confirmed", "Repeats of the tasks that differed did not show B to be worse.", "plain"
     ),
     False: Headline(
-        "B is worse", "B lost again on the tasks that differed, more than chance explains.", "bad"
+        "B is worse", "B lost again on the tasks that differed, by more than chance explains.", "bad"
     ),
 }
 
@@ -135,8 +135,8 @@ def spread(gain: Gain) -> str:
 def repeats(gate: Gate) -> str:
     tasks, pairs = len(gate.repeated), sum(task.pairs for task in gate.repeated)
     return (
-        f"The {counted(tasks, 'task')} that differed ran again, in {counted(pairs, 'pair')}: "
-        f"B lost {gate.lost} and won {gate.won}."
+        f"The interval is for other tasks like these. To judge these very ones, the {counted(tasks, 'task')} "
+        f"that differed ran again, in {counted(pairs, 'pair')}: B lost {gate.lost} and won {gate.won}."
     )
 
 

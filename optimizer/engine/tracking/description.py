@@ -1,11 +1,10 @@
 """The Markdown at the top of a run's page. Text from users and models is only ever text in it."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
 from optimizer.engine.journal.events import Comparison, Result
-from optimizer.engine.reports import wording
+from optimizer.engine.reports import markdown, wording
 from optimizer.engine.reports.changes import unified
 from optimizer.engine.reports.numbers import counted, dollars, points, signed
 from optimizer.engine.reports.summary import Summary
@@ -47,6 +46,8 @@ def _figures(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:
         yield wording.evidence(summary.gain, summary.evidence if isinstance(summary, Result) else None)
     if isinstance(summary, Result) and summary.saving:
         yield wording.saved(summary.saving)
+    if isinstance(summary, Comparison) and summary.gate and summary.gate.repeated:
+        yield wording.repeats(summary.gate)
     if moved:
         yield f"Tasks fixed: {moved[0]}. Tasks broken: {moved[1]}."
     if not isinstance(summary, Comparison):
@@ -62,7 +63,7 @@ def _as_text(text: str) -> str:
     line = " ".join(text.split())
     if len(line) > LONGEST_WARNING:
         line = line[:LONGEST_WARNING] + "…"
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", line)
+    return markdown.escaped(line)
 
 
 def _folded(line: str) -> list[str]:
@@ -75,5 +76,4 @@ def _fenced(diff: str) -> str:
     diff = "".join(f"{part}\n" for line in diff.splitlines() for part in _folded(line))
     if len(diff) > LONGEST_DIFF:
         diff = diff[:LONGEST_DIFF] + "…\n"
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
-    return f"{fence}\n{diff}{fence}" if diff else ""
+    return markdown.fenced(diff)

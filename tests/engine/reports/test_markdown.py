@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from optimizer.engine.journal.events import Contender, Gain, Result, RunUsage
+from optimizer.engine.journal.events import Breakdown, Contender, Gain, Result, RunUsage
 from optimizer.engine.reports import markdown
 from optimizer.engine.reports.summary import Evaluation, Scored
 
@@ -51,6 +51,15 @@ def test_a_users_text_adds_no_markup_and_is_shown_whole(text):
     assert unescape(re.sub("<[^>]*>", "", html)).count(" ".join(text.split())) >= 3
     outside_code = re.sub("<code>.*?</code>", "", html)
     assert not re.search(r"@all|#1|www\.", outside_code)
+
+
+def test_a_harmed_slice_is_marked():
+    fraud = Breakdown("label=<fraud>", 1.0, 0.0, 12, Gain(-1.0, -1.0, -0.5, 12, 1), guarded=True, harmed=True)
+    sides = Contender({}, 0.5), Contender({}, 0.9, 3)
+    result = Result("r", "finished", None, "mixed", "held_out", *sides, None, RunUsage(), slices=(fraud,))
+    cells = re.findall("<td>(.*)</td>", rendered(result))[-5:]
+    assert cells[:4] == ["<code>label=&lt;fraud&gt;</code>", "12", "100%", "0%"] and "harmed" in cells[4]
+    assert "<fraud>" not in rendered(result)
 
 
 def test_a_winners_text_cannot_leave_its_diff():
