@@ -89,10 +89,11 @@ def settings(advising: Path | None) -> dict[str, Run]:
         "Noise, one task repeated": once(lambda seed: coin, tasks(1)),
         "Noise, 10 questions in 12 wordings": once(by_kind, reworded(10)),
         "Noise, 60 questions in 12 wordings": once(by_kind, reworded(60)),
-        "Control: the 10 questions, in wordings that share no words": once(
+        "Noise, 10 questions in 12 wordings that share no words": once(
             by_kind, reworded(10, recognizable=False)
         ),
         "Noise, 500 tasks, five resumes with more budget": resumed(tasks(500)),
+        "Control: wordings that share neither words nor answers": once(by_kind, tasks(120)),
     }
     if advising:
         questions = read_advising(advising)

@@ -13,7 +13,7 @@ from optimizer.engine.scoring.caching import CacheDiscounts
 from optimizer.engine.scoring.costs import Measure, cost_of
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import interval
-from optimizer.engine.verdict.neighbours import design_effect
+from optimizer.engine.verdict.neighbours import design_effect, questions_by_answer
 from optimizer.engine.verdict.sequential import ALPHA
 from optimizer.engine.verdict.wordings import words_of
 
@@ -49,11 +49,17 @@ class Pairs:
         self._costs: dict[str, list[tuple[_Cost, _Cost]]] = {}
         self._cache = CacheDiscounts()
         self._words: dict[str, frozenset[str]] = {}
+        self._questions: dict[str, int] | None = None
 
     def collect(
         self, evaluator: Evaluator, baseline: Candidate, challenger: Candidate, cases: Iterable[Case]
     ) -> None:
         """Add the cases that both sides have run."""
+        if self._questions is None:
+            leaders = [
+                task for task in evaluator.tasks.values() if self.leaders.get(task.id, task.id) == task.id
+            ]
+            self._questions = questions_by_answer(leaders)
         for case in cases:
             before, after = evaluator.record(baseline, case), evaluator.record(challenger, case)
             if before and after:
@@ -83,7 +89,8 @@ class Pairs:
             return 1.0
         means = {group: interval.means(own) for group, own in self._by_group(self._scores).items()}
         differences = [after - before for before, after in means.values()]
-        return design_effect([self._words[group] for group in means], differences)
+        questions = [(self._questions or {}).get(group, 0) for group in means]
+        return design_effect([self._words[group] for group in means], differences, questions)
 
     @property
     def scores(self) -> tuple[float, float]:
@@ -122,7 +129,7 @@ class Pairs:
             )
         if (effect := self.effect) >= NOTABLE_EFFECT:
             found.append(
-                f"Tasks that read alike also fared alike, so the interval counts {self.weight:,} as "
+                f"Tasks that are alike also fared alike, so the interval counts {self.weight:,} as "
                 f"{self.weight / effect:,.0f}. More varied tasks would narrow it."
             )
         return found

@@ -10,7 +10,7 @@ from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.verdict.interval import gain
-from tests.simulation import PROMPT, Simulated, additive, new_journal, noisy, rules, simulate, tasks
+from tests.simulation import PROMPT, Simulated, additive, labelled, new_journal, noisy, rules, simulate, tasks
 
 
 def single(differences):
@@ -67,7 +67,16 @@ def test_wins_on_the_paraphrases_of_a_few_questions_confirm_less_than_as_many_sc
 
     result = simulate(Simulated(rate), given)
     assert result.verdict == verdict
-    assert any("read alike also fared alike" in note for note in result.notes) == topics_matter
+    assert any("are alike also fared alike" in note for note in result.notes) == topics_matter
+
+
+@pytest.mark.parametrize("each, verdict", [(12, "unconfirmed"), (30, "improved")])
+def test_an_answer_that_few_tasks_have_is_taken_for_one_question_and_a_common_one_for_a_label(each, verdict):
+    def rate(values, task):
+        return float(bool(rules(values)) and task.metadata["kind"] < 4)
+
+    result = simulate(Simulated(rate), labelled(10 * each, 10))
+    assert (result.verdict, round(result.gain.mean, 1)) == (verdict, 0.4)
 
 
 def test_a_candidate_that_does_worse_on_the_test_leaves_the_baseline_the_winner():
