@@ -43,7 +43,8 @@ class LoadedProgram:
 
     @property
     def our_metrics(self) -> bool:
-        return self.stand_in is not None or "optimizer_metrics" in self.source.imports
+        is_imported = any(b"optimizer_metrics" in data for data in self.source.modules.values())
+        return is_imported or self.stand_in is not None
 
     @property
     def lacks_expected(self) -> bool:

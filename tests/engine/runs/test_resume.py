@@ -15,6 +15,7 @@ from optimizer.core.errors import Stopped
 from optimizer.engine.journal.events import Proposed, Reflected, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.runs import loading
+from optimizer.engine.search import epochs
 from tests import quiz
 
 
@@ -180,3 +181,14 @@ def test_the_best_so_far_of_a_stopped_run_can_be_shown_and_applied(tmp_path, mon
         api.apply("r")
     assert api.apply("r", force=True) == [program]
     assert {each.name: each.value for each in api.targets(program)} == found.winner.values
+
+
+def test_a_program_that_imports_our_metrics_is_scored_again_once_they_have_changed(tmp_path, monkeypatch):
+    text = quiz.PROGRAM.partition("def metric")[0] + "from optimizer_metrics import exact as metric\n"
+    program = quiz.write(tmp_path, program=text)
+    with quiz.serving(monkeypatch, lambda body: "yes"):
+        first = api.run(program)
+        monkeypatch.setattr(epochs, "METRICS_REVISION", epochs.METRICS_REVISION + 1)
+        second = api.resume(first.run_id, max_rollouts=400)
+    assert any("Our metrics have changed" in note for note in second.notes)
+    assert second.usage.rollouts > first.usage.rollouts
