@@ -37,8 +37,14 @@ def render(summary: Summary) -> str:
 
 def prose(text: str) -> str:
     """No backslash stops GitHub from linking an address, an @name or a #number, so odd words become code."""
-    words = _line(text, LONGEST_TEXT).split(" ")
-    return " ".join(word if _PLAIN_WORD.fullmatch(word) else code(word, LONGEST_TEXT) for word in words)
+    return " ".join(map(_word, _line(text, LONGEST_TEXT).split(" ")))
+
+
+def _word(word: str) -> str:
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    bare = word.rstrip(",.")
+    return code(bare, LONGEST_TEXT) + word[len(bare) :]
 
 
 def code(text: str, longest: int = LONGEST_NAME) -> str:

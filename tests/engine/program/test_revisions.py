@@ -27,11 +27,13 @@ def base(program, ref="HEAD", path=()):
 
 def test_the_metric_and_what_only_it_needs_are_new_and_the_rest_is_old(top):
     program = """\
+import functools
 prompt = "{0}"
 calls = []
 weights = {{}}
 weights["tone"] = "{0}"
 def tidy(): return "{0}"
+@functools.cache
 def grade(): return "{0}"
 def main(task):
     calls.append(prompt)
@@ -46,6 +48,7 @@ if __name__ == "__main__":
         module = runpy.run_path(old.program)
     assert module["main"](None) == "old"
     assert module["metric"](None, None) == (["old"], "new", "new", "old")
+    assert b'@functools.cache\ndef grade(): return "new"' in old.files["p.py"]
     assert "uses tidy" in old.revision.notices[1] and not old.root.exists()
 
 
@@ -69,6 +72,16 @@ def metric(task, rollout): return scoring.grade(open("rubric.md"), open("prompt.
             "scoring.py",
             "rubric.md",
         }
+
+
+def test_a_file_that_the_metric_marks_is_new_and_a_prompt_that_it_reads_is_old(top):
+    metric = (
+        "rubric = optimize(File('rubric.md'))\ndef metric(task, rollout): return rubric, open('./a.md')\n"
+    )
+    commit(top, {"p.py": f"{MARKED}optimize(File('a.md'))\n{metric}", "a.md": "Old.", "rubric.md": "Old."})
+    write(top, {"a.md": "New.", "rubric.md": "New."})
+    with base(top / "p.py") as old:
+        assert (old.files["a.md"], old.files["rubric.md"]) == (b"Old.", b"New.")
 
 
 def test_a_metric_in_the_applications_own_module_is_new_too(top):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from optimizer.engine.program.revisions.statements import Statement, as_module, needed_by, statements, without
 from optimizer.engine.program.targets import Source
-from optimizer.engine.program.targets.python.imports import Local, Project
+from optimizer.engine.program.targets.python.imports import Local, Project, last_name
 
 _GIVEN = ("metric", "tasks", "goal")
 """What the working tree's program works out for both."""
@@ -70,13 +70,16 @@ class Graft:
 
     def _take_named_files(self, code: ast.AST, folder: Path) -> None:
         """Such as a judge's rubric."""
-        marked = self._new.file_targets | self._old.file_targets
+        # A marked file is a prompt, unless it is the metric that marks it.
+        prompts = self._new.file_targets | self._old.file_targets
+        calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
+        marked_here = {text for call in calls if last_name(call.func) == "File" for text in _texts(call)}
         applications = {text for module in self._application.modules for text in _texts(module.tree)}
         for text in set(_texts(code)) - applications:
             for path in (folder / text, self._new.root / text):
                 name = os.path.relpath(path, self._new.root)
-                is_code = name.endswith(".py")
-                if os.path.isfile(path) and not (is_code or name in marked or name.startswith("../")):
+                is_applications = name.endswith(".py") or (name in prompts and text not in marked_here)
+                if os.path.isfile(path) and not is_applications and not name.startswith("../"):
                     self._take(name)
 
     def _take(self, file: str) -> None:

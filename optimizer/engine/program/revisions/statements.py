@@ -3,16 +3,19 @@
 import ast
 import copy
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from optimizer.engine.program.targets.python.modules import Module
+from optimizer.engine.program.targets.python.modules import Definition, Module
 
 
 @dataclass(frozen=True)
 class Statement:
     """One `import a, b` is two of these."""
 
-    text: str
+    form: str
+    """Its tree, which no comment or line break changes."""
+    text: str = field(compare=False)
+    """As it was written. `ast.unparse` may use syntax that the application's Python lacks."""
     defines: frozenset[str]
     """The module's variables that it sets, or changes in place."""
     uses: frozenset[str]
@@ -37,7 +40,7 @@ def statements(file: str, data: bytes) -> list[Statement]:
             names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
             uses = {name.id for name in names if module.home(name.id, name) is module.tree}
             defines = defined[node] | (_changed_in_place(node) & variables)
-            found.append(Statement(ast.unparse(node), frozenset(defines), frozenset(uses)))
+            found.append(Statement(ast.dump(node), _text(module, node), frozenset(defines), frozenset(uses)))
     return found
 
 
@@ -65,12 +68,19 @@ def as_module(parts: Iterable[Statement]) -> bytes:
     return "".join(f"{statement.text}\n" for statement in futures_first).encode()
 
 
+def _text(module: Module, statement: ast.stmt) -> str:
+    start, end = module.span(statement)
+    if isinstance(statement, Definition) and statement.decorator_list:
+        start = module.data.rindex(b"@", 0, module.span(statement.decorator_list[0])[0])
+    return module.data[start:end].decode(module.encoding)
+
+
 def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[Statement]:
     for alias in node.names:
         single = copy.copy(node)
         single.names = [alias]
         name = alias.asname or alias.name.partition(".")[0]
-        yield Statement(ast.unparse(single), frozenset([name]), frozenset())
+        yield Statement(ast.dump(single), ast.unparse(single), frozenset([name]), frozenset())
 
 
 def _changed_in_place(statement: ast.stmt) -> set[str]:
