@@ -26,9 +26,11 @@ class LostRollout(Outage):
 class BudgetSpent(OptimizerError):
     """Going on would pass a cap."""
 
-    def __init__(self, cap: str) -> None:
+    def __init__(self, cap: str, shortfall: float = 0.0) -> None:
         super().__init__(f"The {cap} budget is spent.")
         self.cap = cap
+        self.shortfall = shortfall
+        """The dollars that the refused call's worst case lacked."""
 
 
 class Ungraded(OptimizerError):

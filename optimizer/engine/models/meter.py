@@ -64,7 +64,7 @@ class Meter(Account):
             if limit == request.limit or not _is_cut_at(granted, reply):
                 return reply
             if granted < wanted:
-                raise BudgetSpent("cost")
+                raise BudgetSpent("cost", (wanted - granted) * per_token)
             billing.allowance = max(billing.allowance, granted * 4)
             if attempts.stream and attempts.stream.begun:
                 raise LostRollout(f"A stream of {model.name} outgrew what --max-cost set aside. Try again.")
@@ -82,7 +82,7 @@ class Meter(Account):
             if not self._reserved:
                 if per_token and free >= _LEAST_USEFUL * per_token:
                     return int(free / per_token)
-                raise BudgetSpent("cost")
+                raise BudgetSpent("cost", wanted * per_token - free)
             attempts.held_up = True
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.5):

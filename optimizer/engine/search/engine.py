@@ -117,7 +117,7 @@ def _search(problem: Problem, evaluator: EpochEvaluator) -> tuple[Candidate, str
         stop_reason = search.stop_reason or "no_new_proposals"
     except BudgetSpent as spent:
         if spent.cap != "rollout" and len(evaluator.candidates) == 1:
-            raise Stopped(_too_small(spent.cap, evaluator.budget, problem.splits)) from spent
+            raise Stopped(_too_small(spent, evaluator.budget, problem.splits)) from spent
         stop_reason = "budget"
     evaluator.check_replayed()
     return race.challenger(), stop_reason
@@ -150,9 +150,13 @@ def _check_baseline(problem: Problem, evaluator: Evaluator) -> None:
         evaluator.journal.append(Noted(message))
 
 
-def _too_small(cap: str, budget: Budget, splits: Splits) -> str:
+def _too_small(spent: BudgetSpent, budget: Budget, splits: Splits) -> str:
+    cap = spent.cap
     cost, seconds = budget.estimate(splits.least)
-    needed = MARGIN * (cost if cap == "cost" else seconds)
-    amount = f"${needed:.2g}" if cap == "cost" else f"{needed + 1:.0f} s"
-    estimate = f" The baseline, one proposal and the test need about {amount}." if needed else ""
+    if cap == "cost":
+        # A call's worst case is set aside first, and for the reflector that can be more than all rollouts.
+        amount = f"${max(MARGIN * cost, (budget.cost or 0) + spent.shortfall):.2g}"
+    else:
+        amount = f"{MARGIN * seconds + 1:.0f} s"
+    estimate = f" The baseline, one proposal and the test need about {amount}." if seconds else ""
     return f"The {cap} budget ended before the first proposal.{estimate} Resume with a larger --max-{cap}."

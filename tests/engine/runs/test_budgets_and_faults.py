@@ -1,5 +1,6 @@
 import itertools
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,7 +73,7 @@ def test_an_unhandled_interrupt_stops_the_run_at_the_baseline(tmp_path, monkeypa
         api.run(quiz.write(tmp_path, 1, text))
 
 
-@pytest.mark.parametrize("cap", [0.3, 0.7])
+@pytest.mark.parametrize("cap", [0.4, 0.7])
 def test_the_cost_cap_holds_and_leaves_room_for_the_test(cap, tmp_path, monkeypatch):
     with quiz.serving(monkeypatch):
         result = api.run(quiz.write(tmp_path, 45, kinds=9), max_cost=cap, price="100,100", max_rollouts=2000)
@@ -90,6 +91,14 @@ def test_a_cost_cap_asks_for_an_unknown_price_and_one_too_small_says_what_is_nee
             api.run(program, max_cost=0.01, price="100,100")
         assert (api.show(stop.value.run_id).usage.cost or 0) <= 0.01
         assert api.resume(stop.value.run_id, max_cost=50).verdict == "improved"
+
+
+def test_a_cap_that_the_reflectors_worst_case_passes_asks_for_an_amount_that_serves(tmp_path, monkeypatch):
+    with quiz.serving(monkeypatch):
+        with pytest.raises(OptimizerError, match="before the first proposal") as stop:
+            api.run(quiz.write(tmp_path, 45, kinds=9), max_cost=0.2, price="100,100")
+        advised = float(re.search(r"about \$([\d.]+)\.", str(stop.value))[1])
+        assert api.resume(stop.value.run_id, max_cost=advised).gain.tasks > 0
 
 
 def test_the_time_cap_ends_a_rollout_that_would_outlast_it(tmp_path, monkeypatch):
