@@ -47,22 +47,25 @@ def find(application: Application) -> Row:
         program = project / EVAL_FILE
         program.write_text(re.sub(r"optimize\(File\(.*", "", program.read_text()))
         sent = truth.sent_strings(application, project)
-        began = time.monotonic()
         found = json.loads(optimize(project, env, "targets", *flags, "--find"))
-        seconds = time.monotonic() - began
+        unchecked = json.loads(optimize(project, env, "targets", *flags, "--find", "--max-rollouts", "1"))
         program.write_text("\n".join([program.read_text(), *(text["marker"] for text in found["sent"])]))
         pasted = json.loads(optimize(project, env, "targets", EVAL_FILE, "--json"))["targets"]
     if [target["value"] for target in pasted] != [text["value"] for text in found["sent"]]:
         raise SystemExit(f"Pasted into {application.name}'s eval file, the markers name other texts.")
-    listed = Counter((posixpath.normpath(f"evals/{text['file']}"), text["line"]) for text in found["sent"])
+    listed = _places(found)
     return {
         "Sent": sent.total(),
         "Listed": listed.total(),
         "Missed": ", ".join(f"{file}:{line}" for file, line in sent - listed) or 0,
         "Listed, not sent": ", ".join(f"{file}:{line}" for file, line in listed - sent) or 0,
         "Rollouts": found["usage"]["rollouts"],
-        "Seconds": round(seconds),
+        "Listed, not sent, by matching alone": (_places(unchecked) - sent).total(),
     }
+
+
+def _places(found: Row) -> Counter[truth.Place]:
+    return Counter((posixpath.normpath(f"evals/{text['file']}"), text["line"]) for text in found["sent"])
 
 
 def measure(application: Application) -> Row:

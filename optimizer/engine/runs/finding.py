@@ -29,6 +29,8 @@ USUAL_ROLLOUTS = 12
 ROLLOUTS_PER_TASK = 3
 """The first, and those that check what it showed."""
 TAGGED_LINES = 3
+SAFE_TO_TAG = 80
+"""Characters. A shorter text may be one that the program parses by, so it is tagged only if it must be."""
 _TAG = re.compile(r"zq\d+qz")
 
 
@@ -160,7 +162,8 @@ def _with_suspects(loaded: LoadedProgram, requests: Sequence[str]) -> tuple[Sour
 def _confirm(setup: Setup, suspects: Sequence[Suspects], records: list[RolledOut], cap: int) -> set[str]:
     """The names of the texts whose tags arrive. Those shown to be copies leave `suspects`."""
     confirmed: set[str] = set()
-    tagged: set[str] = set()
+    suspected = (match.target for task in suspects for match in task.matches)
+    tagged = {target.name for target in suspected if len(target.value) >= SAFE_TO_TAG}
 
     def doubtful(task: Suspects) -> list[Match]:
         return [match for match in task.credited if match.target.name not in confirmed | task.checked]
