@@ -69,7 +69,8 @@ def targets_command(
     options = Options(**flags)
     if find:
         return _find(program, options, json)
-    options.check_for("targets")
+    if options != Options(root=options.root, python=options.python):
+        raise UsageError("Without --find nothing is run, so only --root and --python apply. Add --find.")
     targets = read_program(
         program, options.root, python_of=partial(find_python, given=options.python)
     ).targets
@@ -114,7 +115,10 @@ def _find(program: Path, options: Options, as_json: bool) -> None:
     cost = f"That took {counted(found.usage.rollouts, 'rollout')}{paid}."
     say(f"\nIn {tasks}, {texts} of the project reached a model. {cost}", stderr=True)
     if any(text.marker for text in found.sent):
-        say(f"Paste into {program} the markers of those that may be rewritten.", stderr=True)
+        say(
+            f"Paste into {program} the markers of those that may be rewritten. It must import File and optimize.",
+            stderr=True,
+        )
     for target in found.unsent:
         say(f'{target.file}, line {target.line}: no task sent "{target.name}".', "yellow", stderr=True)
     for note in found.notes:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from optimizer.core.errors import UsageError
+from optimizer.core.errors import BudgetSpent, UsageError
 from optimizer.core.values import Target, Usage
 from optimizer.engine.journal.events import Event, RolledOut, RunUsage
 from optimizer.engine.options import Options
@@ -178,7 +178,10 @@ def _confirm(setup: Setup, suspects: Sequence[Suspects], records: list[RolledOut
         tags = {f"zq{number}qz": match for number, match in enumerate(chosen)}
         values = {match.target.name: _tagged(match, tag) for tag, match in tags.items()}
         spent = sum(record.usage.cost or 0 for record in records)
-        records += planning.sample(setup, [task.case], spent, values)
+        try:
+            records += planning.sample(setup, [task.case], spent, values)
+        except BudgetSpent:
+            break
         said = traces.requested(records[-1].outcome.steps)
         for tag, match in tags.items():
             task.checked.add(match.target.name)

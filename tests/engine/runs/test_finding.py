@@ -88,6 +88,11 @@ def test_without_a_rollout_to_check_them_copies_are_listed_as_doubtful(program, 
     assert "zq" not in json.dumps(server.requests)
 
 
+def test_a_flag_for_running_needs_find(program):
+    with pytest.raises(UsageError, match="Add --find"):
+        targets_command(program, model="openai/small")
+
+
 def test_an_eval_file_that_is_not_filled_in_says_so(program, monkeypatch):
     program.write_text(
         program.read_text().replace("return app.answer(task.input)", "raise OSError('Step 2')")
