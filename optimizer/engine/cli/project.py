@@ -115,10 +115,8 @@ def _find(program: Path, options: Options, as_json: bool) -> None:
     cost = f"That took {counted(found.usage.rollouts, 'rollout')}{paid}."
     say(f"\nIn {tasks}, {texts} of the project reached a model. {cost}", stderr=True)
     if any(text.marker for text in found.sent):
-        say(
-            f"Paste into {program} the markers of those that may be rewritten. It must import File and optimize.",
-            stderr=True,
-        )
+        advice = f"Paste into {program} the markers of those that may be rewritten."
+        say(f"{advice} They need: from optimizer import File, optimize", stderr=True)
     for target in found.unsent:
         say(f'{target.file}, line {target.line}: no task sent "{target.name}".', "yellow", stderr=True)
     for note in found.notes:
