@@ -189,8 +189,8 @@ def warnings(summary: Summary) -> list[str]:
         )
     if not isinstance(summary, Evaluation) and (served := summary.served) and served.tasks:
         found.append(
-            f"Earlier runs' tests have had {served.tasks:,} of these tasks, "
-            f"up to {counted(served.times, 'time')}. Each test on them is another chance of a lucky verdict."
+            f"Of the tasks tested, {served.tasks:,} have served before, each in at most "
+            f"{counted(served.times, 'earlier test')}. Every test is another chance of a lucky verdict."
         )
     if not isinstance(summary, Evaluation):
         found += _harms_beside(summary)
