@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -85,12 +86,15 @@ def main() -> None:
     flags += ["--tasks", tasks, "--goal", goal] if tasks else []
     label = "".join(each if each.isalnum() else "-" for each in f"{name}-{given.model}-{reflector}")[:90]
     ledger = Ledger(name)
+    run_ids = [f"{label}-{seed}" for seed in range(given.seeds)]
+    if given.report:
+        run_ids = list(takewhile(lambda run_id: f"{run_id}-goal" in ledger.rows, run_ids))
+    runs = [
+        ledger.measure(run_id, partial(one_run, run_id, [*flags, "--seed", str(seed)]))
+        for seed, run_id in enumerate(run_ids)
+    ]
     rows = []
-    for seed in range(given.seeds):
-        run_id = f"{label}-{seed}"
-        if given.report and f"{run_id}-goal" not in ledger.rows:
-            break
-        row = ledger.measure(run_id, partial(one_run, run_id, [*flags, "--seed", str(seed)]))
+    for seed, (run_id, row) in enumerate(zip(run_ids, runs, strict=True)):
         repeats = len(row["challenger"]) or FEWEST_REPEATS
         control = partial(goal_alone, goal, repeats, seed, model=given.model, tasks=tasks)
         rows.append(row | {"goal": ledger.measure(f"{run_id}-goal", control)["scores"]})
