@@ -1,6 +1,8 @@
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
@@ -76,7 +78,10 @@ def test_a_frozen_servers_job_is_taken_over_but_never_run_twice(tmp_path, model,
     with Server(tmp_path, model.env, "--lease", "2") as frozen:
         id = frozen.submit(submission(slow_program))
         until(lambda: model.held)
-        frozen.process.send_signal(signal.SIGSTOP)
+        with closing(sqlite3.connect(frozen.home / "jobs.db", timeout=30)) as database:
+            database.execute("BEGIN EXCLUSIVE")  # So that it is not frozen in a transaction of its own.
+            frozen.process.send_signal(signal.SIGSTOP)
+            until(lambda: psutil.Process(frozen.process.pid).status() == psutil.STATUS_STOPPED)
         with Server(tmp_path, model.env) as other:
             until(lambda: other.log.read_text().count(f"{id}: queued") >= 2)
             model.gate.set()

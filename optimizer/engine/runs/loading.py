@@ -48,8 +48,8 @@ class LoadedProgram:
 
     @property
     def lacks_expected(self) -> bool:
-        """Whether no task has an expected answer, though a function of the program reads its task's."""
-        if any(task.expected is not None for task in self.tasks):
+        """Whether no task has an answer or hidden tests, though the program reads `task.expected`."""
+        if any(task.expected is not None or task.hidden for task in self.tasks):
             return False
         trees = (ast.parse(data) for data in self.source.modules.values() if b"expected" in data)
         return any(_reads_expected(node) for tree in trees for node in ast.walk(tree))

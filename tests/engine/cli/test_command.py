@@ -135,7 +135,9 @@ def test_help_and_the_package_load_nothing_heavy():
 
 def test_the_advice_to_search_longer_raises_the_cap(tmp_path, monkeypatch):
     def useless(body):
-        return f"<new_value>Try {body['seed']}.</new_value>" if quiz.is_reflection(body) else "no"
+        if quiz.is_reflection(body):
+            return f"<new_value>Try {body['seed']}.</new_value>"
+        return "yes" if "kind-0" in body["messages"][-1]["content"] else "no"
 
     program = quiz.write(
         tmp_path, program=quiz.PROGRAM.replace('optimize("Question: {question}")', '"{question}"')
