@@ -88,7 +88,7 @@ def main() -> None:
     ledger = Ledger(name)
     run_ids = [f"{label}-{seed}" for seed in range(given.seeds)]
     if given.report:
-        run_ids = list(takewhile(lambda run_id: f"{run_id}-goal" in ledger.rows, run_ids))
+        run_ids = list(takewhile(ledger.rows.__contains__, run_ids))
     runs = [
         ledger.measure(run_id, partial(one_run, run_id, [*flags, "--seed", str(seed)]))
         for seed, run_id in enumerate(run_ids)
@@ -97,7 +97,9 @@ def main() -> None:
     for seed, (run_id, row) in enumerate(zip(run_ids, runs, strict=True)):
         repeats = len(row["challenger"]) or FEWEST_REPEATS
         control = partial(goal_alone, goal, repeats, seed, model=given.model, tasks=tasks)
-        rows.append(row | {"goal": ledger.measure(f"{run_id}-goal", control)["scores"]})
+        key = f"{run_id}-goal"
+        is_skipped = given.report and key not in ledger.rows
+        rows.append(row | {"goal": [] if is_skipped else ledger.measure(key, control)["scores"]})
     if not rows:
         raise SystemExit("No seed is finished yet.")
     report(name, rows)
@@ -117,9 +119,11 @@ def report(name: str, rows: list[Row]) -> None:
         "GB",
     ]
     text = table(header, [_line(seed, row) for seed, row in enumerate(rows)])
-    tested = {str(seed): row for seed, row in enumerate(rows) if row["challenger"]}
     metrics: dict[str, float] = {}
-    for side, label in (("baseline", "the baseline"), ("goal", "the goal alone")) if tested else ():
+    for side, label in (("baseline", "the baseline"), ("goal", "the goal alone")):
+        tested = {str(seed): row for seed, row in enumerate(rows) if row["challenger"] and row[side]}
+        if not tested:
+            continue
         pairs = {seed: list(zip(row[side], row["challenger"], strict=True)) for seed, row in tested.items()}
         pooled = gain(pairs, "repeats")
         count = sum(map(len, pairs.values()))
