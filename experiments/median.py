@@ -93,7 +93,7 @@ def main() -> None:
         ledger.measure(run_id, partial(one_run, run_id, [*flags, "--seed", str(seed)]))
         for seed, run_id in enumerate(run_ids)
     ]
-    rows = []
+    rows: list[Row] = []
     for seed, (run_id, row) in enumerate(zip(run_ids, runs, strict=True)):
         repeats = len(row["challenger"]) or FEWEST_REPEATS
         control = partial(goal_alone, goal, repeats, seed, model=given.model, tasks=tasks)
