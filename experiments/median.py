@@ -139,7 +139,8 @@ def report(name: str, rows: list[Row]) -> None:
 
 def _line(seed: int, row: Row) -> list[object]:
     result = row["result"]
-    passes = [f"{row[side].count(1)} of {len(row[side])}" for side in ("baseline", "goal", "challenger")]
+    sides = (row[side] for side in ("baseline", "goal", "challenger"))
+    passes = [f"{scores.count(1)} of {len(scores)}" if scores else "not run" for scores in sides]
     minutes = "resumed" if row["minutes"] is None else f"{row['minutes']:.1f}"
     found = _points(result["gain"]) if result["gain"] else "no test"
     return [
