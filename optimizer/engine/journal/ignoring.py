@@ -9,7 +9,15 @@ from pathlib import Path
 from optimizer.core.files import write_file
 
 NAME = ".optimize"
-_FILES = ("mlflow.db*", "mlflow-artifacts", "jobs.db*", "service-id", ".mlflow.db.lock", ".prompts.lock")
+_FILES = (
+    "mlflow.db*",
+    "mlflow-artifacts",
+    "jobs.db*",
+    "labels.db*",
+    "service-id",
+    ".mlflow.db.lock",
+    ".prompts.lock",
+)
 _FOLDERS = ("runs", "jobs", "servers")
 """A user may have folders of these names too, so only our part of each is ignored."""
 _PARTS = ("runs/.new-*", "runs/.deleted-*", "jobs/????-??????-????????", "servers/" + "[0-9a-f]" * 16)
