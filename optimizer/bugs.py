@@ -1,4 +1,4 @@
-"""Make tasks from a repository, by planting single bugs that its tests catch. See docs/repair.md."""
+"""Make tasks from a repository, by planting single bugs that its tests catch. See docs/harness.md#repair."""
 
 from optimizer.engine.bugs.planting import Bug, plant
 

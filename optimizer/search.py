@@ -1,4 +1,4 @@
-"""What a user's own optimizer needs. See docs/optimizers.md."""
+"""What a user's own optimizer needs. See docs/verdict.md#the-search."""
 
 from optimizer.engine.search.context import Candidate, SearchContext
 

@@ -38,7 +38,7 @@ def data_file(folder: Path, name: str) -> Path:
     for path in (folder / name, folder / Path(name).name):
         if path.is_file():
             return path
-    raise SystemExit(f"{folder / name} does not exist. docs/benchmarks.md says where to get it.")
+    raise SystemExit(f"{folder / name} does not exist. docs/results.md says where to get it.")
 
 
 def paired(before: Mapping[str, Row], after: Mapping[str, Row]) -> str:

@@ -91,7 +91,7 @@ def interrupt(effect: str, message: str, data: Any = None) -> Any:
     if _on_raw_thread():
         raise UsageError(
             f'{users_line()}: the "{effect}" interrupt was raised on a raw thread, which handlers do not '
-            "follow and a resume cannot find. Use parallel() or asyncio tasks. See docs/handlers.md."
+            "follow and a resume cannot find. Use parallel() or asyncio tasks. See docs/agent.md."
         )
 
     def decide() -> dict[str, Any]:

@@ -1,9 +1,5 @@
-import re
-
 from optimizer.testing import call
-from tests.paths import ROOT
-
-PAGE = ROOT / "docs/harness.md"
+from tests import manual
 
 
 def test_the_examples_run(scripted, capsys):
@@ -14,6 +10,6 @@ def test_the_examples_run(scripted, capsys):
         return call("greet", name="Ada") if "Ada" in last["content"] else call("stock", item="tea")
 
     scripted(script)
-    for example in re.findall(r"```python\n(from optimizer.*?)```", PAGE.read_text(), re.DOTALL):
+    for example in [manual.code("agent.md")[0], *manual.code("harness.md")]:
         exec(example, {})
     assert capsys.readouterr().out.splitlines() == ["greet {'name': 'Ada'}", "Hello, Ada!", "3 5 2", "3", "3"]

@@ -43,7 +43,7 @@ def test_a_request_that_all_pass_on_names_itself_the_line_and_the_docs():
     with handle(lambda _: None), pytest.raises(Unhandled) as caught:
         pay()
     assert not isinstance(caught.value, Exception)
-    assert all(each in str(caught.value) for each in ("Pay $5?", "test_interrupts.py:", "docs/handlers.md"))
+    assert all(each in str(caught.value) for each in ("Pay $5?", "test_interrupts.py:", "docs/agent.md"))
 
 
 def test_handlers_follow_calls_into_branches_tasks_and_sub_agents(scripted):

@@ -134,7 +134,7 @@ def test_a_goal_alone_is_enough_to_run(serve, tmp_path):
     assert (result.baseline.score, result.winner.score) == pytest.approx((0.1, 1))
 
 
-def test_a_30_line_script_becomes_a_program_in_the_8_lines_that_the_docs_show():
+def test_a_30_line_script_becomes_a_program_by_changing_one_line_and_adding_six():
     script, program = (
         (PROGRAMS / name).read_text().splitlines() for name in ("classifier_script.py", "classifier.py")
     )
@@ -143,4 +143,3 @@ def test_a_30_line_script_becomes_a_program_in_the_8_lines_that_the_docs_show():
     )
     assert len(script) == 30
     assert len([line for line in diff[2:] if line[0] in "+-" and line[1:].strip()]) <= 8
-    assert "\n".join(line.rstrip() for line in diff) in (ROOT / "docs/examples.md").read_text()

@@ -1,4 +1,4 @@
-"""An application that imports nothing of ours, from `init` to `apply`, as in docs/project.md."""
+"""An application that imports nothing of ours, from `init` to `apply`, as in docs/improve.md."""
 
 import json
 import re
@@ -11,8 +11,7 @@ import pytest
 
 from optimizer import api
 from optimizer.engine.cli.project import init_command
-from tests import quiz
-from tests.paths import ROOT
+from tests import manual, quiz
 
 pytest.importorskip("pydantic_settings")
 
@@ -87,5 +86,4 @@ def test_init_lists_the_applications_prompts(project, capsys):
 
 
 def test_the_walk_through_shows_the_eval_file_as_it_is():
-    page = (ROOT / "docs/project.md").read_text()
-    assert (SAMPLE / "evals/triage.py").read_text() in page
+    assert (SAMPLE / "evals/triage.py").read_text() in manual.code("improve.md")

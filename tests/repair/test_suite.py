@@ -4,8 +4,7 @@ import pytest
 
 from optimizer import UsageError
 from optimizer.repair import Suite
-from tests import quiz
-from tests.paths import ROOT
+from tests import manual, quiz
 from tests.repair import library
 
 
@@ -37,9 +36,9 @@ def test_a_change_counts_only_if_it_breaks_nothing(tmp_path):
 
 
 def test_the_docs_example_repairs_a_folder(tmp_path, monkeypatch):
-    page = (ROOT / "docs/repair.md").read_text()
+    [source] = manual.code("agent.md", "Repair a repository")
     example = {}
-    exec(page.partition("```python\n")[2].partition("```")[0], example)
+    exec(source, example)
     with quiz.serving(monkeypatch, lambda body: library.total(library.RIGHT)):
         monkeypatch.setenv("OPTIMIZE_MODEL", "openai/mender")  # A process keeps one client for each name.
         assert example["repair"](library.with_bug(tmp_path)).value == 1

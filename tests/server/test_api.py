@@ -1,16 +1,13 @@
 import base64
 import json
 import os
-import re
 import subprocess
 
 import pytest
 
 from optimizer import api
-from tests.paths import ROOT
+from tests import manual
 from tests.rig import BETTER, PROGRAM, TOKEN, submission, until
-
-DOCS = ROOT / "docs" / "server.md"
 
 
 def events(response):
@@ -19,8 +16,7 @@ def events(response):
 
 
 def test_the_curl_example_in_the_docs_gives_a_patch_that_git_applies(server, tmp_path):
-    section = DOCS.read_text().partition("## Submit with curl")[2]
-    program, commands = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+    program, _, commands = (text for _, text in manual.blocks("team.md", "Submit a job"))
     (tmp_path / "shout.py").write_text(program)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     commands = commands.replace("http://127.0.0.1:8000", server.url)

@@ -1,4 +1,4 @@
-"""What a user's own optimizer works with. docs/optimizers.md describes it."""
+"""What a user's own optimizer works with."""
 
 import copy
 import random

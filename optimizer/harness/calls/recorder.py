@@ -52,7 +52,7 @@ class Unhandled(BaseException):
 
 
 HOW_TO_ANSWER = (
-    "Put the call inside `with handle(fn):`, or give the model `tool.preapprove()`. See docs/handlers.md."
+    "Put the call inside `with handle(fn):`, or give the model `tool.preapprove()`. See docs/agent.md."
 )
 
 

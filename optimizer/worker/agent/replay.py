@@ -136,7 +136,7 @@ class Replay(Recorder):
         except Unstorable as unstorable:
             raise UsageError(
                 f"{frame.place}: the result of {_label(call)} holds {unstorable}, which cannot be saved for "
-                "a resume. Return plain data, a dataclass or a pydantic model. See docs/pausing.md."
+                "a resume. Return plain data, a dataclass or a pydantic model. See docs/agent.md."
             ) from None
         output = plain(value)
         self._send(

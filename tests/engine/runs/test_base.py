@@ -1,7 +1,6 @@
 """`compare --base`, through sandboxes, and the workflow that the docs show."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +11,7 @@ import yaml
 
 from optimizer import api
 from optimizer.core.errors import Stopped
-from tests import quiz
-from tests.paths import ROOT
+from tests import manual, quiz
 from tests.repositories import commit, files_of, git, write
 
 PROGRAM = """\
@@ -69,7 +67,7 @@ def test_the_docs_workflow_fails_a_pull_request_that_breaks_a_prompt_file(tmp_pa
     commit(origin, {"prompts/system.md": "rule-0 rule-1 rule-2\n"})
     git(origin, "switch", "main")
     git(origin, "merge", "--no-ff", "change")
-    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/comparing.md").read_text(), re.DOTALL)
+    [text] = manual.code("gate.md", language="yaml")
     checkout, *_, gate = yaml.safe_load(text)["jobs"]["gate"]["steps"]
     git(tmp_path, "clone", f"--depth={checkout['with']['fetch-depth']}", origin.as_uri(), runner)
     write(runner, IGNORED)

@@ -206,7 +206,7 @@ def _conduct(attempt: Attempt) -> None:
             f"Run {journal.folder.name} no longer matches its code. {over.message}\nThe saved run is whole. "
             f"Undo the change (the code it began with is in {journal.folder / 'source'}), or, if the "
             "difference comes from a clock, a random number or a file, read that inside step(). "
-            "See docs/pausing.md."
+            "See docs/agent.md."
         )
     if over.how == "finished":
         journal.append(Returned(over.output))
@@ -232,7 +232,7 @@ def _warning(over: Over, journal: Journal) -> str:
     listed = "".join(f"  {each}\n" for each in lines)
     return (
         f"Warning: these ran outside a recorded call, and a resume will run them again:\n{listed}"
-        "Wrap such code in step(fn) to have it run once. See docs/pausing.md."
+        "Wrap such code in step(fn) to have it run once. See docs/agent.md."
     )
 
 

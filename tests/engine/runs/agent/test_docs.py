@@ -1,19 +1,17 @@
-"""In these pages a Python block with `main` is program.py, and the blocks after it are run against it."""
+"""In these sections a Python block with `main` is program.py, and the blocks after it are run against it."""
 
 import re
 import shlex
 
 import pytest
 
-from tests.paths import ROOT
-
-DOCS = ROOT / "docs"
+from tests import manual
 
 
-@pytest.mark.parametrize("page", ["handlers.md", "pausing.md"])
-def test_the_examples_do_what_the_page_shows(agent, page, monkeypatch):
+@pytest.mark.parametrize("heading", ["Ask first", "Pause for a week"])
+def test_the_examples_do_what_the_page_shows(agent, heading, monkeypatch):
     monkeypatch.chdir(agent.folder)
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    blocks = manual.blocks("agent.md", heading)
     assert {language for language, _ in blocks} == {"python", "console"}
     for language, text in blocks:
         if language == "console":

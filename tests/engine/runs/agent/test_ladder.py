@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from optimizer.testing import Reply, call
+from tests import manual
 from tests.paths import ROOT
 
 RUNGS = [*sorted((ROOT / "programs" / "ladder").glob("*.py")), ROOT / "programs" / "median.py"]
@@ -59,13 +60,11 @@ def is_fixed(agent):
     return (agent.home.folder("r") / "work" / "median.py").read_text() == FIXED
 
 
-def test_there_are_seven_short_rungs_and_the_page_quotes_each_truly():
-    sections = re.split(r"^## \d\. ", (ROOT / "docs" / "ladder.md").read_text(), flags=re.MULTILINE)[1:]
+def test_there_are_seven_short_rungs_and_the_page_runs_each():
+    listed = re.findall(r"`optimize (?:exec|run) (.*?)`", manual.section("agent.md", "Step by step"))
+    assert [ROOT / name for name in listed] == list(RUNGS)
     assert len(RUNGS) == 7
-    for rung, section in zip(RUNGS, sections, strict=True):
-        assert len(rung.read_text().splitlines()) <= 40
-        assert re.search(rf"^optimize (exec|run) {rung.relative_to(ROOT)}$", section, re.MULTILINE)
-        assert re.search(r"```python\n(.*?)```", section, re.DOTALL)[1] in rung.read_text()
+    assert all(len(rung.read_text().splitlines()) <= 40 for rung in RUNGS)
 
 
 def test_1_a_bare_model_never_sees_the_file(climb, server):
@@ -76,7 +75,7 @@ def test_1_a_bare_model_never_sees_the_file(climb, server):
 def test_2_tools_run_until_one_asks_and_nothing_answers(agent, server):
     ran = agent.command("exec", str(RUNGS[1]), "--run-id", "r")
     assert (ran.returncode, ran.stdout) == (3, "Hello, Ada!\n")
-    assert all(each in ran.stderr for each in ('"read"', "median.py", "2_tools.py:16", "docs/handlers.md"))
+    assert all(each in ran.stderr for each in ('"read"', "median.py", "2_tools.py:16", "docs/agent.md"))
     assert agent.approve().interrupts[0].effect == "write"
     assert (agent.approve().status, is_fixed(agent)) == ("finished", True)
 
