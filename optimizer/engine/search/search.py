@@ -29,6 +29,13 @@ class Move(Protocol):
         """Change the best candidate, and let the race know of a child that may be better."""
 
 
+class Opening(Protocol):
+    """A move that is cheap and often strong, and so comes before any other."""
+
+    def opening(self) -> Attempt | None:
+        """As a move's turn, or None if it has nothing to try on the best candidate."""
+
+
 class Search:
     def __init__(self, problem: Problem, race: Race) -> None:
         self.problem = problem
@@ -44,6 +51,7 @@ class Search:
         self.rewrite = Rewrite(texts, self.writer, race, teacher) if rewrites else None
         tune = Tune(typed, race, teacher) if typed else None
         self.moves: dict[str, Move] = {_name(move): move for move in (self.rewrite, tune) if move}
+        self.openings: list[Opening] = []
         self._turns = Turns(self.evaluator, list(self.moves))
         self._savers = cycle(self._saving_moves(texts if rewrites else [], typed))
         self._idle_turns = 0
@@ -53,6 +61,9 @@ class Search:
         """Give the move that is due a turn."""
         if self.race.minimizing():
             return next(self._savers).turn()
+        for move in self.openings:
+            if attempt := move.opening():
+                return attempt
         due = self._turns.due
         name = min(due, key=due.__getitem__)
         attempt = self.moves[name].turn()
