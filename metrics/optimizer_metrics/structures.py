@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from optimizer import Rollout, Score, Task, UsageError
-from optimizer_metrics.metric import Configurable, answer, expected, quoted, same
+from optimizer_metrics.metric import Configurable, answer, clipped, expected, quoted, same
 from optimizer_metrics.pairing import best_pairing
 
 Path = tuple[str, ...]
@@ -17,16 +17,22 @@ Marks = list[str]
 _OPENING = re.compile(r'\{\s*["}]|\[')
 _MISSING = object()
 _MOST_NAMED = 20
+_LONGEST_KEY = 100
 
 
 @Configurable
 def json_fields(
-    task: Task, rollout: Rollout, *fields: str, ignore_case: bool = True, ordered: bool = True
+    task: Task,
+    rollout: Rollout,
+    *fields: str,
+    ignore_case: bool = True,
+    ordered: bool = True,
+    strict: bool = False,
 ) -> Score:
     """The share of the expected fields that the output has right, in an object or a list of them.
 
     `a.b` names a nested field, in every item of a list on the way. With `ordered=False`, lists match in any
-    order.
+    order. With `strict=True`, each field that is not expected counts as a wrong one, unless it is null.
     """
     wanted = _wanted(task)
     paths = [(name,) if _has(wanted, (name,)) else tuple(name.split(".")) for name in fields]
@@ -38,7 +44,7 @@ def json_fields(
         keys = ", ".join(fields or map(str, wanted)) if isinstance(wanted, Mapping) else ""
         shape = f"object with {keys}" if keys else "list"
         return Score(0.0, f"The output must be a JSON {shape}, but was {quoted(output)}.")
-    marks = _Marker(ignore_case, ordered).parts(wanted, got, "", paths or None) or [""]
+    marks = _Marker(ignore_case, ordered, strict).parts(wanted, got, "", paths or None) or [""]
     wrong = list(filter(None, marks))
     said = list(dict.fromkeys(wrong))
     if len(said) > _MOST_NAMED:
@@ -104,6 +110,7 @@ class _Marker:
 
     ignore_case: bool
     ordered: bool
+    strict: bool
 
     def marks(self, wanted: Any, got: Any, place: str, paths: Sequence[Path] | None) -> Marks:
         named = paths is not None and () in paths
@@ -122,11 +129,15 @@ class _Marker:
         if isinstance(wanted, list):
             return self._items(wanted, got if isinstance(got, list) else [], place, paths)
         marks = []
+        prefix = f"{place}." if place else ""
         for key, value in wanted.items():
             below = paths and [path[1:] for path in paths if path[0] == key]
             if below is None or below:
                 found = got.get(key, _MISSING) if isinstance(got, Mapping) else _MISSING
-                marks += self.marks(value, found, f"{place}.{key}" if place else str(key), below)
+                marks += self.marks(value, found, f"{prefix}{key}", below)
+        if self.strict and isinstance(got, Mapping):
+            invented = (key for key, value in got.items() if key not in wanted and value is not None)
+            marks += [f"{prefix}{clipped(str(key), _LONGEST_KEY)} should not be there." for key in invented]
         return marks
 
     def _items(self, wanted: list[Any], got: list[Any], place: str, paths: Sequence[Path] | None) -> Marks:
