@@ -1,12 +1,14 @@
 """A model's final text as the value that the program asked for."""
 
 import re
+from collections.abc import Collection, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from optimizer.core.errors import UsageError
 from optimizer.harness.protocols import replies
-from optimizer.harness.schemas import JsonType, Mismatch
+from optimizer.harness.schemas import JsonType, Mismatch, Schema
 
 CUT_OFF = (
     "Your reply was cut off by the length limit (max_tokens) before its answer was complete. Write less."
@@ -26,14 +28,56 @@ class Code:
     """How one line of words before the block begins. A model that has said what to change copies less."""
 
 
-def form_of(returns: object) -> Code | JsonType:
+@dataclass(frozen=True)
+class Choice:
+    """One of some texts. It is asked for bare, as examples show a label, and not as JSON."""
+
+    texts: tuple[str, ...]
+
+    @property
+    def schema(self) -> Schema:
+        return {"type": "string", "enum": list(self.texts)}
+
+
+Form = Code | Choice | JsonType
+
+
+def form_of(returns: object, choices: Collection[str] | None) -> Form | None:
+    """None for any text. No choices set no limit, since those from a pool are none until it is filled."""
+    is_text = returns is None or returns is str
+    if choices is not None and len(choices):
+        if not is_text:
+            raise UsageError("llm(): with choices= the answer is one of those texts. Leave out returns=.")
+        # A set's order differs between processes, and a resume must find the same request.
+        return Choice(tuple(sorted(choices) if isinstance(choices, Set) else dict.fromkeys(choices)))
+    if is_text:
+        return None
     if returns is Code:
         return Code()
     return returns if isinstance(returns, Code) else JsonType(returns, "returns=")
 
 
-def read(form: Code | JsonType, text: str, cut_off: bool) -> Any:
+def read(form: Form, text: str, cut_off: bool) -> Any:
+    if isinstance(form, Choice):
+        return _choice(text, cut_off, form)
     return _code(text, cut_off, form) if isinstance(form, Code) else _value(text, cut_off, form)
+
+
+def _choice(text: str, cut_off: bool, form: Choice) -> str:
+    """The reply may wrap it in JSON, quotes or emphasis, but one that only mentions it may be denying it."""
+    data = next(replies.json_values(text), None)
+    wrapped = list(data.values()) if isinstance(data, dict) and len(data) == 1 else [data]
+    said = [text.strip(), *(value for value in wrapped if isinstance(value, str))]
+    exact = [choice for choice in form.texts if choice in said]
+    loose = [choice for choice in form.texts if _bare(choice) in map(_bare, said)]
+    may_go_on = cut_off and sum(_bare(choice).startswith(_bare(text)) for choice in form.texts) > 1
+    if len(found := exact or loose) == 1 and not may_go_on:
+        return found[0]
+    raise Mismatch(CUT_OFF if cut_off else "That is none of the allowed answers. Answer with one, alone.")
+
+
+def _bare(text: str) -> str:
+    return text.strip().strip("\"'`*.").casefold()
 
 
 def _code(text: str, cut_off: bool, form: Code) -> str:

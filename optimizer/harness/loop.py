@@ -19,14 +19,14 @@ from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.core.profile import Profile
 from optimizer.core.values import Usage
 from optimizer.harness import answers, endpoint, guards
-from optimizer.harness.answers import Code
+from optimizer.harness.answers import Choice, Code, Form
 from optimizer.harness.calls.plain import as_text
 from optimizer.harness.calls.recorder import active, arecorded, recorded
 from optimizer.harness.calls.recording import replaying, wait_for
 from optimizer.harness.checks import Check
 from optimizer.harness.dispatch import Dispatch, off_loop
 from optimizer.harness.history import CHARACTERS_PER_TOKEN, Entry, History, Message, Prompt, Turn, clip
-from optimizer.harness.protocols.base import UNREADABLE, Ask, Chat, messages
+from optimizer.harness.protocols.base import UNREADABLE, WRAPPING_TOKENS, Ask, Chat, messages
 from optimizer.harness.protocols.json import JsonProtocol
 from optimizer.harness.protocols.native import NativeProtocol, native_messages
 from optimizer.harness.protocols.small import SmallProtocol
@@ -77,7 +77,8 @@ def llm(prompt: Any, *, returns: object, **settings: Unpack[Settings]) -> Any: .
 def llm(prompt: Any, *, returns: object = None, **settings: Unpack[Settings]) -> Any:
     """One model call or, given `tools`, the loop of calls that ends in an answer.
 
-    The answer is text, or a value of the type `returns`. `Settings` lists the other options.
+    The answer is text, one of the texts in `choices`, or a value of the type `returns`. `Settings` lists the
+    other options.
     """
     return Conversation(**settings).send(prompt, returns=returns)
 
@@ -157,7 +158,7 @@ class Conversation:
 
     def _loop(self, prompt: Any, returns: object) -> Generator[_ModelCall | Dispatch | Check, Any, Any]:
         """Yields what must be waited for, so that `send` and `asend` share one loop."""
-        form = None if returns is None or returns is str else answers.form_of(returns)
+        form = answers.form_of(returns, self._settings.get("choices"))
         # The conversation takes this on only with the answer: a prompt that failed can be sent again.
         history = self._history.copy()
         history.add(Prompt(prompt if type(prompt) is str else as_text(prompt)))
@@ -235,9 +236,7 @@ class Conversation:
         history.fit()
         while True:
             sent = replace(ask, history=history.recent)
-            body = self._protocol.as_sent(self._body(sent), sent)
-            if not self._takes_grammar:
-                body.pop("grammar", None)
+            body = self._bound(self._protocol.as_sent(self._body(sent), sent), sent)
             streams = self._protocol.streams and self._settings.get("on_text")
             try:
                 return endpoint.complete(self._model, body, self._show if streams else None)
@@ -260,7 +259,17 @@ class Conversation:
             body["reasoning_effort"] = "none" if effort == "off" else effort
         return body
 
-    def _opening(self, history: History, form: Code | JsonType | None) -> Ask:
+    def _bound(self, body: Json, ask: Ask) -> Json:
+        """A reply is held by its grammar if the model takes one, and otherwise by its schema."""
+        if self._takes_grammar and "grammar" in body:
+            body.pop("response_format", None)
+        else:
+            body.pop("grammar", None)
+        if ask.choices and "response_format" in body and "max_tokens" in body:
+            body["max_tokens"] += WRAPPING_TOKENS
+        return body
+
+    def _opening(self, history: History, form: Form | None) -> Ask:
         """What every request for one prompt has in common."""
         system = self._settings.get("system") or ""
         turns: list[Entry] = []
@@ -272,10 +281,13 @@ class Conversation:
                 system = f"{system}\n\n{shown}" if system else shown
             else:
                 turns += [Prompt(given), Turn(answer)]
-        schema = form.schema if isinstance(form, JsonType) else None
-        return Ask(system, turns, history.entries, schema, form if isinstance(form, Code) else None)
+        schema = form.schema if isinstance(form, JsonType | Choice) else None
+        code = form if isinstance(form, Code) else None
+        return Ask(
+            system, turns, history.entries, schema, code, form.texts if isinstance(form, Choice) else ()
+        )
 
-    def _answer(self, text: str, cut_off: bool, form: Code | JsonType | None, before: Entry) -> Any:
+    def _answer(self, text: str, cut_off: bool, form: Form | None, before: Entry) -> Any:
         """Plain text that was cut off is returned as far as it got."""
         if form:
             return answers.read(form, text, cut_off)

@@ -1,6 +1,6 @@
 """The options of `llm`, `allm` and `Conversation`, defined once. docs/harness.md explains each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from optimizer.core.errors import UsageError
@@ -13,6 +13,7 @@ class Settings(TypedDict, total=False):
     system: str | None
     tools: Sequence[Callable[..., Any]] | None
     examples: Sequence[Mapping[str, Any]] | None
+    choices: Collection[str] | None
     model: str | None
     protocol: Literal["native", "small", "json"] | None
     reasoning: Literal["off", "low", "medium", "high"] | None
@@ -56,4 +57,11 @@ def _wanted(name: str, value: Any) -> str | None:
         isinstance(example, Mapping) and {"input", "output"} <= example.keys() for example in value
     ):
         return 'a list of {"input": ..., "output": ...}'
+    if name == "choices" and not _are_texts(value):
+        return "a list of texts, none of them blank"
     return None
+
+
+def _are_texts(value: Any) -> bool:
+    is_list = isinstance(value, Collection) and not isinstance(value, str)
+    return is_list and all(isinstance(text, str) and text.strip() for text in value)

@@ -9,13 +9,15 @@ from typing import Any
 from optimizer.harness.answers import Code
 from optimizer.harness.history import Entry, Message, Prompt, Turn, spoken
 from optimizer.harness.protocols import replies
-from optimizer.harness.protocols.grammar import Grammar
+from optimizer.harness.protocols.grammar import Grammar, either, literal
 from optimizer.harness.schemas import Schema
 from optimizer.harness.tool import Tool
 
 CUT_OFF = "Your reply was cut off by the length limit, so it was ignored. Write less."
 UNREADABLE = "Your tool call could not be read. Give the tool's name, and its arguments as JSON."
 NO_STEPS_LEFT = "No more tool calls are possible. Give your final answer now."
+WRAPPING_TOKENS = 12
+"""What the object around a choice takes, which the program's max_tokens did not allow for."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Ask:
     history: Sequence[Entry]
     returns: Schema | None
     code: Code | None
+    choices: Sequence[str] = ()
     closing: bool = False
     """The steps are used up: only an answer is wanted."""
 
@@ -43,14 +46,18 @@ class Chat:
         """The request's body. It depends on `ask` alone, so that a resumed run can check it."""
         body: dict[str, Any] = {"messages": self._messages([ask.system, format_rule(ask)], ask)}
         if ask.returns is not None and not self._tools:
-            body["response_format"] = response_format(ask.returns)
+            # Providers hold a reply to a schema only if that is strict, and an object.
+            schema = closed_object(answer=ask.returns) if ask.choices else ask.returns
+            body["response_format"] = response_format(schema, strict=bool(ask.choices))
         return body
 
     def as_sent(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
         """The body as sent, with its grammar and whatever depends on the present state of the world."""
+        grammar = Grammar()
+        if ask.choices and not self._tools:
+            return {**body, "grammar": grammar.text(either(map(literal, ask.choices)))}
         if ask.code is None or self._tools:
             return body
-        grammar = Grammar()
         lead = grammar.words(ask.code.lead) if ask.code.lead else ""
         return {**body, "grammar": grammar.text(f"{lead} {grammar.code(ask.code.start, ask.code.max_lines)}")}
 
@@ -119,11 +126,23 @@ def declaration(tool: Tool[Any]) -> Schema:
     return {"name": tool.name, "description": tool.description, "parameters": tool.signature.schema}
 
 
-def response_format(schema: Schema) -> dict[str, Any]:
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+def response_format(schema: Schema, *, strict: bool = False) -> dict[str, Any]:
+    insisting = {"strict": True} if strict else {}
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, **insisting}}
+
+
+def closed_object(**properties: Schema) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
 
 
 def format_rule(ask: Ask) -> str:
+    if ask.choices:
+        return "\n".join(["Give one of these as your final answer, and nothing else:", *ask.choices])
     if ask.code and ask.code.lead:
         return f'Answer with one sentence that begins "{ask.code.lead}", and then the code in a ``` block.'
     if ask.code:

@@ -11,6 +11,7 @@ from optimizer.harness.protocols.base import (
     Chat,
     answer_text,
     checked_call,
+    closed_object,
     declaration,
     format_rule,
     response_format,
@@ -58,16 +59,8 @@ class JsonProtocol(Chat):
 
         offered = [] if ask.closing else self._tools.values()
         calls = [
-            _object(tool={"const": tool.name}, arguments=nested(tool.signature.schema)) for tool in offered
+            closed_object(tool={"const": tool.name}, arguments=nested(tool.signature.schema))
+            for tool in offered
         ]
-        answer = _object(answer=nested({"type": "string"} if ask.returns is None else ask.returns))
+        answer = closed_object(answer=nested({"type": "string"} if ask.returns is None else ask.returns))
         return {"anyOf": [*calls, answer], "$defs": definitions}
-
-
-def _object(**properties: Schema) -> Schema:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
