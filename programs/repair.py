@@ -8,17 +8,20 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from optimizer import Rejected, Score, Task, best_of, llm, optimize
-from optimizer.repair import BadCode, Function, Line, Suite, on_copy
+from optimizer.repair import BadCode, Function, Line, SourceFile, Suite, on_copy
 from optimizer_metrics import pass_rate
 
 system = optimize("You are an expert Python programmer.")
 evidence = optimize("This test fails:\n{failure}\n\nThe bug is in {name}. {docstring}\n```python\n{code}```")
+ask_file = optimize("```python\n{code}```\nThis test fails:\n{failure}\n\nReply with the corrected file.")
 ask_function = optimize("Fix the bug. Write the corrected function.")
 ask_line = optimize("This line is wrong:\n{line}\nWrite only the corrected line.")
 
+longest_file = optimize(2500, low=0, high=20000)
 samples = optimize(4, low=1, high=16)
 functions_shown = optimize(3, low=1, high=8)
 lines_shown = optimize(8, low=0, high=64)
+most_attempts = optimize(40, low=1, high=200)
 temperature = optimize(0.8, low=0.0, high=1.2)
 explain_first = optimize(True)
 show_last_failure = optimize(False)
@@ -31,8 +34,8 @@ tasks = [
 metric = pass_rate(mode="resolved")
 
 LONGEST_DOCSTRING = 600
-CHARACTERS_PER_TOKEN = 3
-SPARE_TOKENS = 180
+CHARACTERS_PER_TOKEN, SPARE_TOKENS = 3, 180
+Place = SourceFile | Function | Line
 
 
 def main(task: Task) -> str:
@@ -49,12 +52,10 @@ def repair(dir: Path) -> Score:
     suite = Suite(dir)
     if not suite.failing:
         return Score(0, f"There is nothing to repair. {suite.summary}")
-    turns = cycle(suite.suspects[:1] + suite.suspects[:functions_shown])  # The first is most often right.
-    lines = suite.suspect_lines[:lines_shown]  # A line costs a sixth of a function, so lines go first.
-    places = [place for function in islice(turns, samples) for place in (*lines, function)]
-    if not places:
+    if not suite.suspects:
         return Score(0, f"The failing tests run no function of this folder. {suite.summary}")
-    last_failure: dict[Function | Line, str] = {}
+    places = plan(suite)
+    last_failure: dict[Place, str] = {}
 
     def attempt(number: int) -> Score:
         place = places[number]
@@ -71,18 +72,26 @@ def repair(dir: Path) -> Score:
     return best if best.value else Score(0, f"None of {len(places)} attempts helped. {suite.summary}")
 
 
-def rewrite(place: Function | Line, suite: Suite, last_failure: str) -> str:
+def plan(suite: Suite) -> list[Place]:
+    """A short file goes whole. A function goes before its lines, none of which is wrong if one is missing."""
+    source, lines = suite.suspects[0].source, suite.suspect_lines[:lines_shown]
+    places: list[Place] = [source] * samples if len(source.code) <= longest_file else []
+    for function in islice(cycle(suite.suspects[:functions_shown]), samples):
+        places += [function, *(line for line in lines if line.function is function)]
+    return places[:most_attempts]
+
+
+def rewrite(place: Place, suite: Suite, last_failure: str) -> str:
     function = place.function if isinstance(place, Line) else place
-    shown = evidence.format(
-        failure=suite.failure(function),
-        name=function.name,
-        docstring=function.docstring[:LONGEST_DOCSTRING],
-        code=function.code,
-    )
-    ask = ask_line.format(line=place.code) if isinstance(place, Line) else ask_function
-    explains = explain_first and place is function
+    if isinstance(function, SourceFile):
+        parts = [last_failure, ask_file.format(code=place.code, failure=suite.failure(suite.suspects[0]))]
+    else:
+        failure, docstring = suite.failure(function), function.docstring[:LONGEST_DOCSTRING]
+        shown = evidence.format(failure=failure, name=function.name, docstring=docstring, code=function.code)
+        parts = [shown, last_failure, ask_function if place is function else ask_line.format(line=place.code)]
+    explains = explain_first and isinstance(place, Function)
     return llm(
-        "\n\n".join(filter(None, [shown, last_failure, ask])),
+        "\n\n".join(filter(None, parts)),
         system=system,
         returns=replace(place.form, lead="The bug is that" if explains else ""),
         temperature=temperature,

@@ -47,7 +47,10 @@ def task(record: Row, rung: str) -> Row:
 
 def repair_task(record: Row) -> Row:
     """As many attempts as the other rungs have, and none at single lines."""
-    return task(record, "repair") | {"arm": "repair", "choices": {"samples": ATTEMPTS, "lines_shown": 0}}
+    return task(record, "repair") | {
+        "arm": "repair",
+        "choices": {"most_attempts": ATTEMPTS, "lines_shown": 0},
+    }
 
 
 def report(name: str, arms: Mapping[str, Mapping[str, Row]]) -> None:

@@ -2,7 +2,7 @@
 
 from optimizer.repair.definitions import BadCode
 from optimizer.repair.drafts import Draft, on_copy
-from optimizer.repair.functions import Function, Line, functions
+from optimizer.repair.functions import Function, Line, SourceFile, functions
 from optimizer.repair.suite import Suite
 
-__all__ = ["BadCode", "Draft", "Function", "Line", "Suite", "functions", "on_copy"]
+__all__ = ["BadCode", "Draft", "Function", "Line", "SourceFile", "Suite", "functions", "on_copy"]

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -167,6 +168,22 @@ def with_function(text: str, name: str, code: str, *, same_docstring: bool = Fal
     return _checked(_with_needs(replaced, old, new, end))
 
 
+def with_functions(text: str, code: str) -> str:
+    """`text`, with each of its functions that `code` defines otherwise. `code` may be the whole file.
+
+    A model that copies a file drops imports and comments and adds trial calls, so only functions are taken.
+    """
+    written = definitions(code)
+    names = Counter(new.node.name for new in written)
+    outermost = (new for new in written if not any(new.name.startswith(f"{one.name}.") for one in written))
+    for new in outermost:
+        with suppress(BadCode):  # A new helper, which comes with the function that needs it.
+            own = code if names[new.node.name] == 1 else new.code()
+            changed = with_function(text, new.name, own, same_docstring=True)
+            text = text if meaning(changed) == meaning(text) else changed
+    return text
+
+
 def with_line(text: str, number: int, code: str) -> str:
     """`text`, with `code` in place of one line. Neighbours that `code` only repeats are not doubled."""
     lines = lines_of(text)
@@ -212,8 +229,7 @@ def _with_needs(text: str, old: Definition, new: Definition, end: str) -> str:
     """Imports go with the first that the file has. Helpers go before the function, or its class."""
     statements = parse(text).body
     known = {name for statement in statements for name in _bound(statement)} | {new.node.name}
-    wanted = {node.id for node in ast.walk(new.node) if isinstance(node, ast.Name)} - known
-    brought = [part for part in ast.parse("".join(new.lines)).body if wanted & _bound(part)]
+    brought = _needed(new.node, ast.parse("".join(new.lines)).body, known)
     if not brought:
         return text
     holder = next(statement for statement in statements if span(statement)[-1] >= span(old.node).start)
@@ -227,6 +243,15 @@ def _with_needs(text: str, old: Definition, new: Definition, end: str) -> str:
             at = span(holder).start - 1
             lines[at:at] = [*added, end, end]
     return "".join(lines)
+
+
+def _needed(function: Node, offered: list[ast.stmt], known: set[str]) -> list[ast.stmt]:
+    """The statements that bind the names which it uses, and those which they use in turn."""
+    found: list[ast.stmt] = [function]
+    for user in found:
+        wanted = {node.id for node in ast.walk(user) if isinstance(node, ast.Name)} - known
+        found += [part for part in offered if wanted & _bound(part) and part not in found]
+    return [part for part in offered if part in found]
 
 
 def _is_import(statement: ast.stmt) -> bool:

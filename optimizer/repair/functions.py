@@ -1,4 +1,4 @@
-"""One function of a repository, or one line of it: what to show a model, and where its code goes."""
+"""A file of a repository, one function or one line: what to show a model, and where its code goes."""
 
 import ast
 import re
@@ -17,6 +17,7 @@ from optimizer.repair.definitions import (
     meaning,
     span,
     with_function,
+    with_functions,
     with_line,
 )
 from optimizer.repair.files import read_source, write_source
@@ -25,11 +26,40 @@ _LINES_FOR_ONE = 2
 """A model may put a missing statement beside the line that it is asked about."""
 
 
+class SourceFile:
+    """A Python file as it was when it was read. Get one from `Function.source`."""
+
+    form = Code()
+    """For `llm(returns=...)`: a block of code, and nothing more."""
+
+    def __init__(self, place: ConfinedPath) -> None:
+        self.name = place.name
+        self.code = read_source(place.path)
+        self._path = place.path
+        self._tried: set[str] = set()
+
+    def replace(self, code: str) -> None:
+        """As `Function.replace`, for each function that `code` has changed."""
+        self._change(lambda text: with_functions(text, code))
+
+    def _change(self, edit: Callable[[str], str]) -> None:
+        before = read_source(self._path)
+        after = edit(before)
+        tried = meaning(after)
+        if tried == meaning(before):
+            raise BadCode("That is the same code as before.")
+        if tried in self._tried:
+            raise BadCode("That code has been tried already.")
+        self._tried.add(tried)
+        write_source(self._path, after)
+
+
 class Function:
     """A function as it was when its file was read. Get one from `functions` or `Suite.suspects`."""
 
-    def __init__(self, place: ConfinedPath, definition: Definition) -> None:
-        self.file = place.name
+    def __init__(self, source: SourceFile, definition: Definition) -> None:
+        self.source = source
+        self.file = source.name
         self.name = definition.name
         """With its class, as in `Cache.get`."""
         self.docstring = ast.get_docstring(definition.node) or ""
@@ -38,9 +68,7 @@ class Function:
         self.body_start = definition.node.body[0].lineno
         self.form = Code(start=definition.opening)
         """For `llm(returns=...)`: a reply that is this function, and nothing more."""
-        self._place = place
         self._definition = definition
-        self._tried: set[str] = set()
 
     def __repr__(self) -> str:
         return f"{self.file}:{self.name}"
@@ -70,18 +98,7 @@ class Function:
 
         Raises `BadCode`, and leaves the file, if the code is not valid, changes nothing or was tried before.
         """
-        self._change(lambda text: with_function(text, self.name, code, same_docstring=True))
-
-    def _change(self, edit: Callable[[str], str]) -> None:
-        before = read_source(self._place.path)
-        after = edit(before)
-        tried = meaning(after)
-        if tried == meaning(before):
-            raise BadCode("That is the same code as before.")
-        if tried in self._tried:
-            raise BadCode("That code has been tried already.")
-        self._tried.add(tried)
-        write_source(self._place.path, after)
+        self.source._change(lambda text: with_function(text, self.name, code, same_docstring=True))
 
 
 @dataclass(frozen=True)
@@ -106,10 +123,10 @@ class Line:
                 raise BadCode(f"{self.function!r} has changed since it was read.")
             return with_line(text, number, code)
 
-        self.function._change(edit)
+        self.function.source._change(edit)
 
 
 def functions(dir: str | Path, file: str) -> list[Function]:
     """The functions and methods of one Python file in `dir`, nested ones too, in the file's order."""
-    place = ConfinedPath.find(dir, file)
-    return [Function(place, definition) for definition in definitions(read_source(place.path))]
+    source = SourceFile(ConfinedPath.find(dir, file))
+    return [Function(source, definition) for definition in definitions(source.code)]

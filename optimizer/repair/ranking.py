@@ -31,7 +31,8 @@ def rank(
 ) -> Ranking:
     """A function is as suspect as its most suspect line. Of equals, the one with more such lines leads."""
     scores = _by_coverage(run, failing)
-    for spot, bonus in _by_traceback(run, failing, functions_in).items():
+    raised = _by_traceback(run, failing, functions_in)
+    for spot, bonus in raised.items():
         scores[spot] = scores.get(spot, 0.0) + bonus
 
     within: dict[Function, dict[int, float]] = defaultdict(dict)
@@ -44,6 +45,10 @@ def rank(
     for function, lines in within.items():
         bonus = NAME_WEIGHT * sum(_is_named(function, test) for test in failing) / len(failing)
         within[function] = {number: score + bonus for number, score in lines.items()}
+        is_blamed = bonus or any((function.file, number) in raised for number in lines)
+        # pytest calls it to word a failure, so it looks like code that only the failing tests run.
+        if function.name.endswith("__repr__") and not is_blamed:
+            within[function] = dict.fromkeys(lines, _AT_IMPORT)
 
     functions = sorted(within, key=lambda function: sorted(within[function].values())[::-1], reverse=True)
     lines_in_order = [function.line(number) for function in functions for number in within[function]]

@@ -26,7 +26,7 @@ def test_humanevalfix_grades_by_the_hidden_test_and_pays_once(tmp_path, monkeypa
 
     def script(body):
         """Only in the pasted file does it do more than satisfy the visible test."""
-        factor = 2 if "only the corrected file" in str(body) else "x"
+        factor = 2 if "Reply with only the corrected file" in str(body) else "x"
         return f"```python\ndef double(x):\n    return x * {factor}\n```"
 
     flags = "--data", tmp_path, "--rungs", "pasted", "repair"

@@ -87,3 +87,18 @@ def test_a_file_keeps_its_encoding_and_line_ends(tmp_path, head, encoding, end):
     (tmp_path / "old.py").write_bytes(saved(1))
     functions(tmp_path, "old.py")[0].replace("def f():\n    return 2\n")
     assert (tmp_path / "old.py").read_bytes() == saved(2)
+
+
+def test_of_a_rewritten_file_only_the_changed_functions_are_taken_with_what_they_need(tmp_path):
+    old = "import os\n\n\ndef kept():\n    return 1  # Why.\n\n\n"
+    old += 'def side(x):\n    """Of a square."""\n    return x\n'
+    (tmp_path / "shapes.py").write_text(old)
+    source = functions(tmp_path, "shapes.py")[0].source
+    with pytest.raises(BadCode, match="same code"):
+        source.replace("def kept():\n    return (1)\n\nprint(kept())\n")
+    helper = "def root(x):\n    return sqrt(x)\n"
+    source.replace(
+        f"from math import sqrt\n{helper}def kept(): return 1\ndef side(x):\n    return root(x)\nside(4)"
+    )
+    new = old.replace("os\n", "os\nfrom math import sqrt\n").replace("return x", "return root(x)")
+    assert (tmp_path / "shapes.py").read_text() == new.replace("def side", f"{helper}\n\ndef side")

@@ -1,10 +1,13 @@
 """programs/repair.py, on a scripted model."""
 
+import runpy
+
 import pytest
 
 from optimizer import UsageError, api
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.runs.agent import Answer
+from optimizer.repair import Suite
 from tests import quiz
 from tests.paths import ROOT
 from tests.repair import library
@@ -13,15 +16,27 @@ PROGRAM = ROOT / "programs/repair.py"
 
 
 def model(body):
-    """It mends `total`, and writes any other function back as it was."""
-    shown = body["messages"][-1]["content"].rpartition("```python")[2].partition("```")[0]
-    return library.total(library.RIGHT) if "def total" in shown else f"```python{shown}```"
+    """It mends `total`, and writes any other code back as it was."""
+    blocks = body["messages"][-1]["content"].split("```")[1::2]
+    (shown,) = (block for block in blocks if "def test_" not in block)
+    return f"```{shown.replace(library.WRONG, library.RIGHT)}```"
 
 
 def test_it_is_short_and_its_choices_are_targets():
-    assert len(PROGRAM.read_text().splitlines()) <= 100
+    assert len(PROGRAM.read_text().splitlines()) <= 105
     choices = {"system", "evidence", "samples", "functions_shown", "temperature", "show_last_failure"}
     assert choices <= set(read_program(PROGRAM).baseline)
+
+
+def test_a_short_file_goes_first_and_then_the_functions_take_turns_each_before_its_lines(tmp_path):
+    plan = runpy.run_path(str(PROGRAM))["plan"]
+    padding = "#" * 3000 + "\n"
+    broken = library.CODE.replace("sum(self.prices)", "sum(self.price)")
+    short, long = (plan(Suite(library.write(tmp_path, code))) for code in (broken, broken + padding))
+    assert [place.code for place in short[:4]] == [broken] * 4
+    assert [place.code for place in short[4:]] == [place.code for place in long]
+    shown = [getattr(place, "name", "a line") for place in long]
+    assert shown == ["Basket.total", "a line", "Basket.__init__", "a line"] * 2
 
 
 @pytest.fixture

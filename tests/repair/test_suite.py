@@ -21,6 +21,14 @@ def test_a_traceback_tells_apart_functions_that_the_same_tests_run(tmp_path):
     assert [function.name for function in suite.suspects] == ["Basket.total", "Basket.__init__"]
 
 
+def test_a_repr_that_only_words_the_failure_is_the_last_suspect(tmp_path):
+    code = library.CODE.replace(
+        library.RIGHT, f"{library.WRONG}\n\n    def __repr__(self):\n        return 'B'"
+    )
+    suite = Suite(library.write(tmp_path, code))
+    assert suite.suspects[-1].name == suite.suspect_lines[-1].function.name == "Basket.__repr__"
+
+
 def test_a_change_counts_only_if_it_breaks_nothing(tmp_path):
     suite = Suite(library.with_bug(tmp_path))
 
