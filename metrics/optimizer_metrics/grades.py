@@ -35,6 +35,10 @@ _LEVEL = re.compile(
     r"(?<![\w.,/$-])(\d+)(?: points?)?(?: ?[=:(]| [-–—] | (?:if|for|when|means|is|being)\b)", re.IGNORECASE
 )
 """As in "5 = very polite" and "give 1 if it is rude"."""
+_YES_OR_NO = re.compile(
+    r"\W*(?:(?:answer|verdict)\W+)?(yes|no)(?=[*_\"'`]*(?:\s*$|[.,:;!\n]| [-–—(]))", re.IGNORECASE
+)
+"""As in "**No**, it is rude", but not "No fault at all"."""
 _IN_WORDS = {"zero": "0", "one": "1", "three": "3", "four": "4", "five": "5", "seven": "7", "ten": "10"}
 
 
@@ -69,6 +73,11 @@ def read(reply: str, scale: Scale) -> tuple[float, str] | None:
     rest = f"{reply[: chosen[-1].start()]} {reply[chosen[-1].end() :]}"
     reason = re.sub(r"^\W*reason(ing)?\W*", "", rest, flags=re.IGNORECASE)
     return score, " ".join(reason.split()).strip('*#[{}", ')
+
+
+def read_yes_or_no(reply: str) -> bool | None:
+    match = _YES_OR_NO.match(answer(reply))
+    return match[1].lower() == "yes" if match else None
 
 
 def _is_stated(match: re.Match[str]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, overload
 
 from optimizer import Rollout, Score, Task, UsageError
 from optimizer.core.errors import Notice
+from optimizer.core.work import clipped as clipped
 
 P = ParamSpec("P")
 Metric = Callable[[Task, Rollout], Score]
@@ -105,11 +106,6 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(plain(value), ensure_ascii=False, default=str)
-
-
-def clipped(text: str, limit: int) -> str:
-    """Cut in the middle: a reply tends to give its answer first or last."""
-    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
 
 
 def quoted(value: Any) -> str:

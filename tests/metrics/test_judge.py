@@ -6,7 +6,7 @@ import pytest
 from optimizer import OptimizerError, Rollout, Score, Step, Task, UsageError
 from optimizer.core.errors import Notice
 from optimizer.testing import Reply, ScriptedServer
-from optimizer_metrics import grades, judge
+from optimizer_metrics import grades, judge, prefer
 
 TASK, ROLLOUT = Task("Greet me."), Rollout("Go away.", goal="Be polite.")
 
@@ -162,3 +162,38 @@ def test_the_judge_is_not_shown_the_agents_thinking(server, replies):
     replies.append("Score: 0")
     judge("Be polite.")(TASK, Rollout("<think>I should say please.</think>Go away."))
     assert server.requests[0]["messages"][1]["content"].endswith("<output>Go away.</output>")
+
+
+def test_a_binary_judge_sees_its_examples_as_turns_and_gives_a_reason_only_for_a_no(server, replies):
+    examples = [{"input": {"output": "Hello!", "task": "Say hello."}, "output": "yes"}]
+    metric = judge("Be kind.", binary=True, examples=examples)
+    replies += ["**Yes**", "No fault in it, so yes", "<think>Yes?</think>No, it is not.", "It is rude."]
+    assert [metric(TASK, ROLLOUT).value, metric(TASK, ROLLOUT)] == [1, Score(0, "It is rude.")]
+    said = [message["content"] for message in server.requests[0]["messages"]]
+    assert "Be kind." in said[0] and "Go away." in said[3]
+    assert said[1:3] == ["<task>Say hello.</task>\n<output>Hello!</output>", "yes"]
+    with pytest.raises(UsageError, match="each example must look like"):
+        judge(TASK, ROLLOUT, examples=[{"input": "Hello!", "output": "yes"}])
+
+
+@pytest.mark.parametrize(
+    "first, second, value, swayed",
+    [
+        ("A", "B", 1, 0),
+        ("**B**", "a.", 0, 0),
+        ("A", "A", 0.5, 1),
+        ("tie", "Tie", 0.5, 0),
+        ("A", "tie", 0.5, 0),
+    ],
+)
+def test_a_preference_counts_only_if_it_holds_in_both_orders(first, second, value, swayed, server, replies):
+    replies += ["Better: A or B", f"Reason: A is short.\nBetter: {first}", f"Better: {second}"]
+    score = prefer("Be brief.")(Task("Greet me.", "Good day to you."), Rollout("Hi."))
+    assert (score.value, score.parts) == (value, {"identical": 0, "swayed": swayed})
+    assert score.feedback.endswith(". A is short.")
+    asked = [body["messages"][-1]["content"] for body in server.requests[1:]]
+    assert "<A>Hi.</A>\n<B>Good day to you.</B>" in asked[0] and "<A>Good day to you.</A>" in asked[1]
+
+
+def test_an_output_that_equals_the_reference_is_a_tie_without_a_call(server):
+    assert prefer(Task("Greet me.", "Hi."), Rollout("Hi.\n")).value == 0.5 and not server.requests
