@@ -24,9 +24,9 @@ def chromium() -> Iterator[Any]:
 
 
 @contextmanager
-def dashboard(run_id: str, home: Path | None = None) -> Iterator[str]:
-    """The address that `optimize ui RUN_ID` prints."""
-    command = [sys.executable, "-m", "optimizer", "ui", run_id, "--port", "0"]
+def dashboard(*run_id: str, home: Path | None = None) -> Iterator[str]:
+    """The address that `optimize ui [RUN_ID]` prints."""
+    command = [sys.executable, "-m", "optimizer", "ui", *run_id, "--port", "0"]
     environment = os.environ | ({"OPTIMIZE_HOME": str(home)} if home else {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:

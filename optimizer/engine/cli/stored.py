@@ -93,7 +93,7 @@ def ui_command(
     run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the newest.")] = None,
     port: Annotated[int, typer.Option(help="The dashboard's port on this machine.")] = 5000,
 ) -> None:
-    """Serve the MLflow dashboard, which opens at a run's page."""
+    """Bring MLflow up to date, and serve its dashboard, which opens at a run's page."""
     from optimizer.engine import tracking
 
     home = Home()
@@ -103,10 +103,6 @@ def ui_command(
             f"There are no runs in {home.path.parent} or in the project above it. Go to the folder in which "
             "you ran `optimize run`, or set OPTIMIZE_HOME."
         )
-    if run_id is None:
-        run_id = next((id for id in home.run_ids() if tracking.mlflow_run_id(home, id)), None)
-    elif not tracking.mlflow_run_id(home, run_id):
-        tracking.sync(home, run_id)
     tracking.ui(home, port, run_id)
 
 

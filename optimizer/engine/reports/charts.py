@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from optimizer.engine.journal.events import Proposed, Validated
 
@@ -29,9 +29,16 @@ class Plot:
 
 
 def curve(scores: Sequence[Validated]) -> Plot:
-    """Score against rollouts, with the best so far."""
-    points = {score.candidate: (float(score.rollouts), score.score) for score in scores}
-    best = sorted(points[score.candidate] for score in scores if score.best)
+    """Each candidate's last score against the rollouts before its first, with the best so far."""
+    entered = {score.candidate: float(score.rollouts) for score in reversed(scores)}
+    points = {score.candidate: (entered[score.candidate], score.score) for score in scores}
+    leaders: list[int] = []
+    for id in (score.candidate for score in scores if score.best):
+        if id in leaders:  # It has won its place back, so those since were never better.
+            del leaders[leaders.index(id) :]
+        leaders.append(id)
+    since = accumulate((entered[id] for id in leaders), max)
+    best = [(x, points[id][1]) for x, id in zip(since, leaders, strict=True)]
     return _plot(points, best, "{:,.0f}".format, least_end=MOST_STEPS)
 
 

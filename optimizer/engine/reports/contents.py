@@ -67,7 +67,7 @@ def _optimization(journal: Journal, result: Result) -> dict[str, Any]:
         "leader": leader,
         "winner": result.winner.candidate if result.gain and result.winner.candidate else None,
         "scores": scores,
-        "curve": charts.curve(list(scores.values())),
+        "curve": charts.curve(list(journal.all(Validated))),
         "costs": charts.costs(list(scores.values()), _decimal),
         "cost_unit": _COST_UNITS[minimized],
         "tree": charts.tree(candidates),
@@ -140,7 +140,7 @@ def _moves(journal: Journal, fixed: Sequence[str], broken: Sequence[str], challe
             pairs[task].append((old, new))
     return [
         Moves(title, len(tasks), [_moved(pairs[task], pick) for task in tasks[:MOST_TASKS] if pairs[task]])
-        for title, tasks, pick in (("fixed", fixed, max), ("broken", broken, min))
+        for title, tasks, pick in (("broken", broken, min), ("fixed", fixed, max))
     ]
 
 

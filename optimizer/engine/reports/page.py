@@ -47,11 +47,14 @@ def report(journal: Journal, patch_command: str = "") -> Report:
     return Report(headline, Markup(sections))
 
 
-def render(journal: Journal, patch_command: str = "") -> str:
+def render(journal: Journal, patch_command: str = "", dashboard: str = "") -> str:
     start = started(journal)
     template = templates().get_template("report.html")
     page = template.render(
-        report=report(journal, patch_command), start=start, program=Path(start.program).name
+        report=report(journal, patch_command),
+        start=start,
+        program=Path(start.program).name,
+        dashboard=dashboard,
     )
     return encodable(page)
 
@@ -86,6 +89,7 @@ def templates() -> Environment:
         evidence=wording.evidence,
         positions=charts.positions,
         saved=wording.saved,
+        sides=wording.sides,
         spread=wording.spread,
     )
     return environment

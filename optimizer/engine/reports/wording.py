@@ -148,6 +148,18 @@ def programs(found: Comparison) -> list[str]:
     return [f"{a} at {found.a.commit[:8]}" if found.a.commit else a, b]
 
 
+def sides(summary: Result | Comparison) -> list[str]:
+    """What was set against what. A search that has no candidate to show has one side."""
+    if isinstance(summary, Comparison):
+        both = zip("AB", programs(summary), (summary.a, summary.b), strict=True)
+        return [f"{letter}: {program} on {needed(side.model)}" for letter, program, side in both]
+    leader = summary.challenger or summary.winner
+    names = {"Baseline": summary.baseline.model}
+    if leader.candidate:
+        names[f"Candidate {leader.candidate}"] = leader.model
+    return [f"{name} on {needed(model)}" if model else name for name, model in names.items()]
+
+
 def saved(saving: Saving) -> str:
     before, after = (amount(mean, saving.of) for mean in (saving.baseline, saving.challenger))
     interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"

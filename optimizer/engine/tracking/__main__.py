@@ -55,10 +55,19 @@ class _Copier:
 
 
 def _explain(error: Exception) -> str:
-    text = " ".join(without_passwords(str(error)).split())
-    if "Max retries exceeded" in text or "timed out" in text or "Connection aborted" in text:
+    from requests import exceptions
+
+    if getattr(error, "error_code", None) in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+        return (
+            "the server does not let you in. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
+            "or MLFLOW_TRACKING_TOKEN"
+        )
+    cause = error.__context__ or error
+    if isinstance(cause, exceptions.SSLError):
+        return "its certificate is not trusted. Name your authority's in MLFLOW_TRACKING_SERVER_CERT_PATH"
+    if isinstance(cause, exceptions.ConnectionError | exceptions.Timeout | exceptions.RetryError):
         return "the server does not answer"
-    return text[:400] or type(error).__name__
+    return " ".join(without_passwords(str(error)).split())[:400] or type(error).__name__
 
 
 def _load_mlflow() -> None:

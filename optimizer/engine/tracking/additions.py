@@ -1,16 +1,27 @@
-"""What `optimize ui` adds to MLflow's server: a first page, and the artifacts of a home that has moved."""
+"""What `optimize ui` adds to MLflow's server: a first page, the reports, and a moved home's artifacts."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import anyio
 from mlflow.exceptions import MlflowException
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
+from starlette.responses import (
+    FileResponse,
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+)
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from optimizer.core.errors import OptimizerError
+from optimizer.engine import reports
 from optimizer.engine.journal.home import Home
+from optimizer.engine.tracking.cursor import mlflow_run_id, run_url
 from optimizer.engine.tracking.store import own_artifacts
 
 # The dashboard's pages differ only after the "#", which a server never sees.
@@ -19,25 +30,58 @@ _LANDING = """<title>MLflow</title><script>
 localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
 location.replace("/?ui" + (location.hash || {page}));
 </script>"""
+_FRESH = {"Cache-Control": "no-store"}
+_REPORTS = "/report/"
+_SECTIONS = {"report": "", "changes": "changes"}
+"""For each query that a run's description links to, the part of the report that answers it."""
 _GET_ARTIFACT = "/get-artifact"
 _LIST_ARTIFACTS = "/mlflow/artifacts/list"
 
 
 class Additions:
-    def __init__(self, app: ASGIApp, *, home: Home, client: Any, landing: str | None) -> None:
+    def __init__(self, app: ASGIApp, *, home: Home, client: Any, landing: Callable[[], str | None]) -> None:
         self._app = app
         self._home = home
         self._client = client
-        self._landing = landing and _LANDING.format(page=json.dumps(landing[landing.index("#") :]))
+        self._landing = landing
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response: Response | None = None
-        if scope["type"] == "http" and scope["method"] == "GET":
-            if self._landing and scope["path"] == "/" and not scope["query_string"]:
-                response = HTMLResponse(self._landing, headers={"Cache-Control": "no-store"})
-            elif scope["path"].endswith((_GET_ARTIFACT, _LIST_ARTIFACTS)):
-                response = await anyio.to_thread.run_sync(self._moved_artifact, Request(scope))
+        answer = self._route(scope["path"]) if scope["type"] == "http" and scope["method"] == "GET" else None
+        response = await anyio.to_thread.run_sync(answer, Request(scope)) if answer else None
         await (response or self._app)(scope, receive, send)
+
+    def _route(self, path: str) -> Callable[[Request], Response | None] | None:
+        """What may answer in MLflow's place."""
+        if path == "/":
+            return self._first_page
+        if path.startswith(_REPORTS):
+            return self._report
+        return self._moved_artifact if path.endswith((_GET_ARTIFACT, _LIST_ARTIFACTS)) else None
+
+    def _first_page(self, request: Request) -> Response | None:
+        for query, section in _SECTIONS.items():
+            if query in request.query_params and (run_id := self._own_run(request.query_params[query])):
+                return RedirectResponse(f"{_REPORTS}{run_id}#{section}", 303)
+        if not request.query_params and (page := self._landing()):
+            return HTMLResponse(_LANDING.format(page=json.dumps(page[page.index("#") :])), headers=_FRESH)
+        return None
+
+    def _own_run(self, mlflow_id: str) -> str | None:
+        """None for a run that has been removed, or is another home's. MLflow then shows the copy it keeps."""
+        try:
+            run_id: str = self._client.get_run(mlflow_id).data.tags["optimize.run_id"]
+            return run_id if mlflow_run_id(self._home, run_id) == mlflow_id else None
+        except (MlflowException, KeyError, OptimizerError):
+            return None
+
+    def _report(self, request: Request) -> Response:
+        run_id = request.url.path.removeprefix(_REPORTS)
+        try:
+            with self._home.open(run_id) as journal:
+                page = reports.html(journal, dashboard=run_url(self._home, run_id, "/") or "")
+        except OptimizerError as error:
+            return PlainTextResponse(str(error), 404)
+        return HTMLResponse(page, headers=_FRESH)
 
     def _moved_artifact(self, request: Request) -> Response | None:
         """None for whatever MLflow can answer itself."""

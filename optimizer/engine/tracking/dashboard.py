@@ -5,16 +5,25 @@ import socket
 import sys
 import warnings
 from contextlib import suppress
+from functools import cache
 
-from optimizer.core.errors import UsageError
+from optimizer.core.errors import Outage, UsageError
 from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking.cursor import run_url, server_url, tracking_uri, without_passwords
+from optimizer.engine.tracking.landing import newest, refresh
 
 
 def ui(home: Home, port: int = 5000, run_id: str | None = None) -> None:
-    """Serve on loopback until interrupted, leading to the run's page. Port 0 takes any free one."""
+    """Serve on loopback until interrupted. Port 0 takes any free one.
+
+    The address leads to the run's page, or to that of whichever run is the newest when it is visited.
+    """
     uri = tracking_uri(home)
+    if run_id:
+        home.open(run_id).close()
     if server := server_url():
+        if run_id := run_id or newest(home):
+            refresh(home, run_id)
         page = run_id and run_url(home, run_id)
         print(f"MLFLOW_TRACKING_URI names a server, which has the dashboard: {page or server}")
         return
@@ -50,12 +59,26 @@ def ui(home: Home, port: int = 5000, run_id: str | None = None) -> None:
             from mlflow.server.fastapi_app import app
 
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        page = run_url(home, run_id, address) if run_id else None
+
+        @cache
+        def page_of(run_id: str) -> str | None:
+            try:
+                refresh(home, run_id)
+            except Outage as error:  # The other runs can still be looked at.
+                print(error, file=sys.stderr)
+                return None
+            return run_url(home, run_id, address)
+
+        def landing() -> str | None:
+            chosen = run_id or newest(home)
+            return chosen and page_of(chosen)
+
+        page = landing()
         # Innermost, so that MLflow's checks of the host and the origin come first.
-        app.user_middleware.append(Middleware(Additions, home=home, client=client, landing=page))
+        app.user_middleware.append(Middleware(Additions, home=home, client=client, landing=landing))
         print(f"MLflow dashboard: {address} (Ctrl-C stops it)", flush=True)
         if page:
-            print(f"Run {run_id}: {page}", flush=True)
+            print(f"Run {run_id or newest(home)}: {page}", flush=True)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -3,12 +3,16 @@
 import textwrap
 from collections.abc import Iterator
 
-from optimizer.engine.journal.events import Comparison, Result
+from optimizer.engine.journal.agent_events import AgentResult
+from optimizer.engine.journal.events import Comparison, Gain, Result
 from optimizer.engine.reports import markdown, wording
 from optimizer.engine.reports.changes import unified
-from optimizer.engine.reports.numbers import counted, dollars, points, signed
-from optimizer.engine.reports.summary import Summary
+from optimizer.engine.reports.numbers import counted, dollars, points
+from optimizer.engine.reports.summary import Evaluation, Summary
+from optimizer.engine.tracking.family import Family
+from optimizer.engine.tracking.traces import as_text
 
+MOST_REQUESTS = 5
 LONGEST_WARNING = 400
 LONGEST_DIFF = 2000
 """MLflow keeps 5,000 characters of a description, and the artifacts have the rest."""
@@ -16,40 +20,78 @@ DIFF_COLUMNS = 64
 """The dashboard widens its page to the longest line of code, which can push the metrics off the screen."""
 
 
-def of(summary: Summary, moved: tuple[int, int] | None, page: str, winner_page: str | None) -> str:
-    """`moved` is how many tasks were fixed and broken. The pages are addresses within the dashboard."""
+def of(summary: Summary, moved: tuple[int, int] | None, family: Family) -> str:
+    """`moved` is how many tasks were fixed and broken.
+
+    The dashboard fades a description after a few lines, so the links and the scores come first.
+    """
     headline = wording.headline(summary)
-    figures = " ".join(_figures(summary, moved))
-    links = [f"[Report]({page}/artifacts/report.html)"]
-    if winner_page and isinstance(summary, Result):
-        links.insert(0, f"[**Winner: candidate {summary.winner.candidate}**]({winner_page})")
-        links.append(f"[Changes]({page}/artifacts/changes.txt)")
     warnings = wording.warnings(summary)
     count = [f"⚠ {counted(len(warnings), 'warning')} below"] if warnings else []
-    # The dashboard fades a description after a few lines, and a link under the fading takes no click.
-    top = " · ".join([*links, *count])
+    top = " · ".join([*_links(summary, family), *count])
     meaning = _as_text(headline.meaning)  # It may name a label, or quote an error.
-    paragraphs = [f"**{headline.title}.** {top}", f"{meaning} {figures}", *map(warning, warnings)]
-    if winner_page and isinstance(summary, Result):
+    glance = "\n".join(_scores(summary)) if headline.tone != "bad" or _gain(summary) else ""
+    details = " ".join([meaning, *_details(summary, moved)])
+    paragraphs = [f"**{headline.title}.** {top}", glance, details, *map(warning, warnings)]
+    if isinstance(summary, Result) and summary.gain:
         paragraphs.append(_fenced(unified(summary.baseline.values, summary.winner.values)))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def of_agent(outcome: AgentResult, family: Family) -> str:
+    paragraphs = [f"**{outcome.status.capitalize()}.** [Trace]({family.page(family.parent)}/traces)"]
+    paragraphs += [
+        f"It waits for an answer to **{_as_text(request.effect)}**: {_as_text(request.message)}"
+        for request in outcome.interrupts[:MOST_REQUESTS]
+    ]
+    if outcome.status == "finished":
+        paragraphs.append(f"It returned: {_as_text(as_text(outcome.output))}")
+    if outcome.message:
+        paragraphs.append(warning(outcome.message))
     return "\n\n".join(paragraphs)
 
 
-def _figures(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:
+def _links(summary: Summary, family: Family) -> Iterator[str]:
+    """`optimize ui` answers an address's query with the report's own page. Any other server ignores it."""
+    parent, children = family.parent, family.children
+    files = f"{family.page(parent)}/artifacts"
+    yield f"[Report](?report={parent.id}{files}/report.html)"
+    tested = 1
+    if isinstance(summary, Result) and summary.gain:
+        tested = (summary.challenger or summary.winner).candidate
+        if summary.winner.candidate in children.keys() - {0}:
+            yield f"[**Winner: candidate {tested}**]({family.page(children[tested])})"
+            yield f"[Changes](?changes={parent.id}{files}/changes.txt)"
+    if _gain(summary) and {0, tested} <= children.keys():
+        yield f"[Side by side]({family.side_by_side(children[tested], children[0])})"
+
+
+def _gain(summary: Summary) -> Gain | None:
+    return None if isinstance(summary, Evaluation) else summary.gain
+
+
+def _scores(summary: Summary) -> Iterator[str]:
+    if isinstance(summary, Evaluation):
+        return
     if isinstance(summary, Comparison):
-        yield f"A scored {points(summary.a.score)} and B {points(summary.b.score)}."
-    elif isinstance(summary, Result) and (leader := summary.challenger or summary.winner).candidate:
-        yield f"The baseline scored {points(summary.baseline.score)},"
-        yield f"and candidate {leader.candidate} scored {points(leader.score)}."
-    if isinstance(summary, Result | Comparison) and summary.gain:
-        yield f"Gain: **{signed(summary.gain.mean)}**."
-        yield wording.evidence(summary.gain, summary.evidence if isinstance(summary, Result) else None)
+        scores = summary.a.score, summary.b.score
+    else:
+        scores = summary.baseline.score, (summary.challenger or summary.winner).score
+    for side, score in zip(wording.sides(summary), scores, strict=False):
+        yield _as_text(side) + ("" if score is None else f" scored **{points(score)}**")
+    if summary.gain:
+        yield f"Gain: **{wording.spread(summary.gain)}**"
+
+
+def _details(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:
+    if gain := _gain(summary):
+        yield wording.evidence(gain, summary.evidence if isinstance(summary, Result) else None)
     if isinstance(summary, Result) and summary.saving:
         yield wording.saved(summary.saving)
     if isinstance(summary, Comparison) and summary.gate and summary.gate.repeated:
         yield wording.repeats(summary.gate)
     if moved:
-        yield f"Tasks fixed: {moved[0]}. Tasks broken: {moved[1]}."
+        yield f"Tasks broken: {moved[1]}. Tasks fixed: {moved[0]}."
     if not isinstance(summary, Comparison):
         cost = "" if summary.usage.cost is None else f" and {dollars(summary.usage.cost)}"
         yield f"It took {counted(summary.usage.rollouts, 'rollout')}{cost}."

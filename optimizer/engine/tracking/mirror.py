@@ -9,18 +9,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 from optimizer.core.values import Status
-from optimizer.engine.journal import events
+from optimizer.engine.journal import agent_events, events
 from optimizer.engine.journal.home import Home, started, status
 from optimizer.engine.journal.store import Entry
+from optimizer.engine.reports import wording
 from optimizer.engine.reports.changes import shown, unified
-from optimizer.engine.reports.summary import is_concluded
+from optimizer.engine.reports.summary import comparison, is_concluded, summarize
 from optimizer.engine.tracking import description, event_traces, prompts, results, store, trace_writer
 from optimizer.engine.tracking.cursor import Cursor, locked, without_passwords
 from optimizer.engine.tracking.family import Family
-from optimizer.engine.tracking.runs import safe_names
+from optimizer.engine.tracking.runs import DESCRIPTION, safe_names
 from optimizer.engine.tracking.traces import Trace
 
-REVISION = 2
+REVISION = 3
 """Of what events become. A run that an older one copied is gone through again."""
 _PAGE = 400
 _STEPS_A_PAGE = 2000
@@ -47,6 +48,7 @@ class Mirror:
         self.client = store.connect(home)
         self._token = secrets.token_hex(8)
         self._traces: list[Trace] = []
+        self._has_new_scores = False
 
     def catch_up(self, *, final: bool) -> None:
         """Copy what is new. A `final` pass also records how the run stands, and its report."""
@@ -99,6 +101,9 @@ class Mirror:
         if self._traces:
             trace_writer.write(self.client, self.family.experiment, self.family.parent.id, self._traces)
             self._traces = []
+        if self._has_new_scores:
+            results.trace_search(self.family, self.journal)
+            self._has_new_scores = False
         self.family.flush()
 
     def _take(self, entry: Entry) -> None:
@@ -109,9 +114,6 @@ class Mirror:
                 self._started(event)
             case events.Planned():
                 parent.tag({f"plan.{name}": value for name, value in vars(event).items()})
-                self._withdraw(entry)
-            case events.Resumed():
-                self._withdraw(entry)
             case events.Proposed():
                 self._candidate(event, at)
             case events.RolledOut():
@@ -126,27 +128,7 @@ class Mirror:
                 self._validated(event, at)
             case events.StatusChanged(status="running"):
                 self._set_status("running", at)
-                parent.untag("cause", results.DESCRIPTION)
-            case events.Concluded():
-                results.conclude(family, event.result, at)
-                self._register(event.result, entry)
-            case events.Compared():
-                results.compare(family, event.result, at)
-
-    def _withdraw(self, entry: Entry) -> None:
-        """A run that searches on has no verdict until its next final test."""
-        for earlier in self.journal.entries(kinds=(events.Concluded,)):
-            if earlier.seq < entry.seq and isinstance(earlier.event, events.Concluded):
-                results.withdraw(self.family, earlier.event.result, entry.time)
-                self._register(earlier.event.result, earlier)
-
-    def _register(self, result: events.Result, entry: Entry) -> None:
-        """By the whole journal, so that a late sync never crowns a withdrawn winner, even for a moment."""
-        stands = entry.seq == self.journal.last_seq(events.Concluded) and is_concluded(self.journal)
-        with locked(self.home.path / ".prompts.lock"):
-            prompts.register(
-                self.client, self.home, self.family, self.started, result, entry.time, stands=stands
-            )
+                parent.untag("cause", DESCRIPTION)
 
     def _started(self, event: events.Started) -> None:
         options = {k: without_passwords(v) if isinstance(v, str) else v for k, v in event.options.items()}
@@ -157,13 +139,19 @@ class Mirror:
         self.family.parent.tag({"sandbox": ", ".join(event.sandbox) or "none"})
 
     def _candidate(self, event: events.Proposed, at: float) -> None:
-        name = f"candidate {event.id}" if event.id else "baseline"
         tags = {"origin": event.origin, "role": "candidate" if event.id else "baseline"}
         if event.parents:
             tags["parent_candidate"] = ",".join(map(str, event.parents))
+        if moved_to := self.started.options.get("move_to"):
+            tags["model"] = moved_to if event.id else self.started.models["agent"]
+        name = results.child_name(event.id, tags.get("model"))
         if self.started.kind == "comparison":
-            name = "B" if event.id else "A"
+            compared = comparison(self.journal)
+            side = compared.b if event.id else compared.a
+            name = wording.sides(compared)[event.id]
+            tags |= {"program": side.program, "model": side.model}
         run = self.family.child(event.id, name, at, tags)
+        run.tag(tags | {results.NAME: name})  # An earlier revision may have made it.
         run.set_params(event.values)  # MLflow cuts these short, so the files hold them whole.
         for target, file in safe_names(event.values).items():
             run.attach(f"targets/{file}.txt", shown(event.values[target]))
@@ -174,10 +162,8 @@ class Mirror:
             run.attach("changes-from-parent.txt", unified(parent.values, event.values))
 
     def _validated(self, event: events.Validated, at: float) -> None:
-        best = event.score if event.best else None
-        whole = None if event.dropped else event.score
+        self._has_new_scores = True
         name = f"{event.split}_score"
-        self.family.parent.measure({name: whole, f"best_{name}": best}, at, event.rollouts)
         if run := self.family.children.get(event.candidate):
             run.measure({name: event.score, f"{event.split}_tasks": event.tasks, "val_cost": event.cost}, at)
             run.tag({"dropped": "true" if event.dropped else None})
@@ -200,11 +186,29 @@ class Mirror:
             for run in family.children.values():
                 run.set_status("FINISHED", at)
         if self.started.kind == "agent":
-            trace = event_traces.of_agent(self.journal, parent.id, self.began, at)
-            self.client.delete_traces(family.experiment, trace_ids=[trace.id])  # As it stood before a resume.
-            self._traces.append(trace)
-            parent.measure(asdict(trace.usage), at)
-            parent.tag({results.DESCRIPTION: description.warning(cause) if cause else None})
+            outcome = agent_events.result(self.journal)
+            self._traces.append(event_traces.of_agent(self.journal, outcome, parent.id, self.began, at))
+            parent.measure(asdict(outcome.usage), at)
+            parent.describe(description.of_agent(outcome, family))
         else:
-            results.settle(family, self.journal, state, cause, at)
+            summary = summarize(self.journal)
+            if isinstance(summary, events.Comparison) and is_concluded(self.journal):
+                results.compare(family, summary, at)
+            elif isinstance(summary, events.Result) and is_concluded(self.journal):
+                self._conclude(summary, at)
+            results.settle(family, self.journal, summary, state, cause, at)
         self._flush()
+
+    def _conclude(self, result: events.Result, at: float) -> None:
+        """Only the last test counts, so a late sync never crowns an earlier winner, even for a moment."""
+        *earlier, last = self.journal.entries(kinds=(events.Concluded,))
+        for entry in earlier:
+            assert isinstance(entry.event, events.Concluded)
+            results.withdraw(self.family, entry.event.result, last.time)
+            self._register(entry.event.result, entry.time, stands=False)
+        results.conclude(self.family, result, at)
+        self._register(result, last.time, stands=True)
+
+    def _register(self, result: events.Result, at: float, *, stands: bool) -> None:
+        with locked(self.home.path / ".prompts.lock"):
+            prompts.register(self.client, self.home, self.family, self.started, result, at, stands=stands)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from optimizer.core.values import Target
-from optimizer.engine.journal.events import Result, Started
+from optimizer.engine.journal.events import Contender, Result, Started
 from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.names import Names, aliased
@@ -13,6 +13,7 @@ from optimizer.engine.tracking.runs import Run
 from optimizer.engine.tracking.traces import storable
 
 _EXPERIMENTS = "_mlflow_experiment_ids"
+_LONGEST_DESCRIPTION = 5000
 _ALIASES = {"improved": "champion", "cheaper": "cheapest"}
 
 
@@ -21,28 +22,38 @@ def register(
 ) -> None:
     """Give each text of the baseline and the winner a version, linked to its candidate's run.
 
-    `at` is the time of the verdict, which `stands` until a resume sets it aside.
+    `at` is the time of the final test, whose verdict `stands` until a later one replaces it.
     """
     names = Names(client, home, started, family.experiment)
     versions: dict[int, list[dict[str, str]]] = {0: [], result.winner.candidate: []}
-    contenders = {result.winner.candidate: result.winner, 0: result.baseline}
+    winner = result.winner
     for target in (target for target in started.targets if target.kind == "text"):
         prompt = names.claim(target, template(target, target.value))
         name, listed = prompt.name, prompt.tags.get(_EXPERIMENTS, ",")
         if f",{family.experiment}," not in listed:
             client.set_prompt_tag(name, _EXPERIMENTS, f"{listed}{family.experiment},")
-        for candidate, contender in sorted(contenders.items()):
-            role = f"Winner ({result.verdict})" if candidate else "Baseline"
-            model = f", for {contender.model}" if contender.model else ""
-            text = template(target, contender.values.get(target.name, target.value))
-            version = _ensure_version(client, name, text, f"{role} of run {started.run_id}{model}")
-            versions[candidate].append({"name": name, "version": version})
-        if alias_name := _ALIASES.get(result.verdict or ""):
+        base_text = template(target, result.baseline.values.get(target.name, target.value))
+        baseline = won = _find(client, name, base_text) or client.create_prompt_version(
+            name, base_text, _line("Baseline", started, result.baseline)
+        )
+        tested = result.challenger or winner
+        text = template(target, tested.values.get(target.name, target.value))
+        line = _line(
+            f"Winner ({result.verdict if stands and winner.candidate else 'withdrawn'})", started, tested
+        )
+        found = _find(client, name, text)
+        if winner.candidate:
+            won = found or client.create_prompt_version(name, text, line)
+        if found and text != base_text:
+            _redescribe(client, found, started, line, is_news=bool(stands and winner.candidate))
+        for candidate, version in {winner.candidate: won, 0: baseline}.items():
+            versions[candidate].append({"name": name, "version": str(version.version)})
+        for verdict, alias_name in _ALIASES.items():
             alias = _Alias(client, name, alias_name)
-            if stands:
-                alias.award(at, versions[result.winner.candidate][-1]["version"])
+            if stands and result.verdict == verdict:
+                alias.award(at, str(won.version))
             else:
-                alias.withdraw(at, baseline=versions[0][-1]["version"])
+                alias.withdraw(at, baseline=str(baseline.version))
     family.parent.tag({"prompts": ", ".join(version["name"] for version in versions[0]) or None})
     _link(client, family.parent, [version for linked in versions.values() for version in linked])
     for id, linked in versions.items():
@@ -66,7 +77,9 @@ class _Alias:
         if at < self._since:  # An old run that is synced late.
             self._remember(at, version)
             return
-        if self._version and at > self._since:
+        if at == self._since and self._version:  # Whoever has moved it since meant to.
+            return
+        if self._version:
             self._remember(self._since, self._version)
         self._point(at, version)
 
@@ -104,13 +117,30 @@ def template(target: Target, text: str) -> str:
     return storable(text, 100_000)
 
 
-def _ensure_version(client: Any, name: str, text: str, description: str) -> str:
-    """A text has one version, however many runs start from it or find it."""
+def _find(client: Any, name: str, text: str) -> Any:
+    """A text has one version, however many runs start from it or find it. None if it has none yet."""
     token = None
     while True:
         page = client.search_prompt_versions(name, page_token=token)
         for version in page:
             if version.template == text:
-                return str(version.version)
+                return version
         if not (token := page.token):
-            return str(client.create_prompt_version(name, text, description).version)
+            return None
+
+
+def _line(role: str, started: Started, contender: Contender) -> str:
+    return f"{role} of run {started.run_id}" + (f", for {contender.model}" if contender.model else "")
+
+
+def _redescribe(client: Any, version: Any, started: Started, line: str, *, is_news: bool) -> None:
+    """Each run that the text has won keeps a line of its own. Only `is_news` adds one."""
+    own = re.compile(rf"Winner \(\w+\) of run {re.escape(started.run_id)}(, for .*)?")
+    before = (version.commit_message or "").splitlines()
+    lines = [line if own.fullmatch(old) else old for old in before]
+    if is_news and line not in lines:
+        lines.insert(0, line)
+    text = "\n".join(lines)
+    if lines != before and len(text) <= _LONGEST_DESCRIPTION:
+        # The client's own call for this refuses a prompt.
+        client._get_registry_client().update_model_version(version.name, version.version, text)

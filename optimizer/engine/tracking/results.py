@@ -1,4 +1,4 @@
-"""Writes a run's verdict to MLflow, and takes it back when a resume sets it aside."""
+"""Writes a run's verdict to MLflow, and takes it back when a later test replaces it."""
 
 import json
 import math
@@ -6,34 +6,31 @@ from dataclasses import asdict, replace
 
 from optimizer.core.values import Status
 from optimizer.engine import reports
-from optimizer.engine.journal.events import Comparison, Concluded, Result
+from optimizer.engine.journal.events import Comparison, Concluded, Result, Validated
 from optimizer.engine.journal.store import Journal, encode
 from optimizer.engine.reports import wording
 from optimizer.engine.reports.changes import unified
-from optimizer.engine.reports.summary import Evaluation, Mean, Summary, spending, summarize
+from optimizer.engine.reports.summary import Evaluation, Mean, Summary, spending
 from optimizer.engine.tracking import description
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.runs import safe_names
 
-DESCRIPTION = "mlflow.note.content"
 NAME = "mlflow.runName"
 MOST_SLICES = 20
-_VERDICT_TAGS = ("verdict", "evidence", "stop_reason", "winner", "commonest_fault", DESCRIPTION)
 
 
 def conclude(family: Family, result: Result, at: float) -> None:
-    family.parent.tag({"verdict": result.verdict, "evidence": result.evidence})
-    family.parent.tag({"stop_reason": result.stop_reason, "winner": result.winner.candidate})
-    family.parent.tag({"commonest_fault": result.commonest_fault})
+    tags = {"verdict": result.verdict, "evidence": result.evidence, "winner": result.winner.candidate}
+    tags |= {"stop_reason": result.stop_reason, "commonest_fault": result.commonest_fault}
+    family.parent.tag(tags)
+    family.parent.untag(*(name for name, value in tags.items() if value is None))
     _measure(family, result, at)
     _crown(family, result)
 
 
 def withdraw(family: Family, result: Result, at: float) -> None:
     """MLflow cannot delete a metric, so each gets a last value of NaN."""
-    family.parent.untag(*_VERDICT_TAGS)
     _measure(family, result, at, withdrawn=True)
-    _crown(family, None)
 
 
 def _measure(family: Family, result: Result, at: float, *, withdrawn: bool = False) -> None:
@@ -74,12 +71,42 @@ def _breakdown(summary: Summary) -> dict[str, float | None]:
     return found
 
 
-def _crown(family: Family, result: Result | None) -> None:
+def _crown(family: Family, result: Result) -> None:
     for id, run in family.children.items():
-        if id and result and id == result.winner.candidate:
-            run.tag({"role": "winner", NAME: f"winner ({result.verdict}): candidate {id}"})
+        name = child_name(id, run.tags.get("model"))
+        if id and id == result.winner.candidate:
+            run.tag({"role": "winner", NAME: f"winner ({result.verdict}): {name}"})
         elif id:
-            run.tag({"role": "candidate", NAME: f"candidate {id}"})
+            run.tag({"role": "candidate", NAME: name})
+
+
+def child_name(candidate: int, model: str | None) -> str:
+    name = f"candidate {candidate}" if candidate else "baseline"
+    return f"{name} on {wording.needed(model)}" if model else name
+
+
+def trace_search(family: Family, journal: Journal) -> None:
+    """The curves of every candidate's score and of the best's.
+
+    A race ends by scoring both rivals, and MLflow would draw the older one beneath the newer. So a candidate
+    has one point, where it entered the search.
+    """
+    entered: dict[int, tuple[float, int]] = {}
+    drawn: set[tuple[int, str]] = set()
+    has_led = False
+    for entry in journal.entries(kinds=(Validated,)):
+        event = entry.event
+        assert isinstance(event, Validated)
+        name, is_baseline = f"{event.split}_score", event.candidate == 0
+        entrance = entered.setdefault(event.candidate, (entry.time, event.rollouts))
+        has_led |= is_baseline and event.best
+        if not event.dropped and (event.candidate, name) not in drawn:
+            drawn.add((event.candidate, name))
+            family.parent.measure({name: event.score}, *entrance)
+            if is_baseline and has_led:
+                family.parent.measure({f"best_{name}": event.score}, *entrance)
+        if event.best:
+            family.parent.measure({f"best_{name}": event.score}, entry.time, event.rollouts)
 
 
 def compare(family: Family, result: Comparison, at: float) -> None:
@@ -87,14 +114,12 @@ def compare(family: Family, result: Comparison, at: float) -> None:
     family.parent.measure({"a_score": result.a.score, "b_score": result.b.score} | _differences(result), at)
     for id, side in enumerate((result.a, result.b)):
         if run := family.children.get(id):
-            run.tag({"program": side.program, "model": side.model})
             run.measure({"test_score": side.score, "seconds": side.seconds} | asdict(side.usage), at)
 
 
-def settle(family: Family, journal: Journal, state: Status, cause: str, at: float) -> None:
+def settle(family: Family, journal: Journal, summary: Summary, state: Status, cause: str, at: float) -> None:
     """Record how a run stands: its totals, its description and its report."""
     parent = family.parent
-    summary = summarize(journal)
     if summary.status == "running":  # The engine may still hold the run's lock while it waits for this.
         summary = replace(summary, status=state)
     if cause and state != "finished":  # First, since the dashboard shows only the top of a description.
@@ -105,13 +130,13 @@ def settle(family: Family, journal: Journal, state: Status, cause: str, at: floa
         parent.measure(
             {"score": summary.score, "faults": summary.faults} | _breakdown(summary), at, usage.rollouts
         )
-    winner_page = None
     if isinstance(summary, Result):
+        # MLflow shows a metric's last point as its value.
+        best = {f"{event.split}_score": event.score for event in journal.all(Validated) if event.best}
+        parent.measure(best, at, usage.rollouts)
         parent.attach("changes.txt", unified(summary.baseline.values, summary.winner.values))
-        if summary.gain and summary.winner.candidate in family.children.keys() - {0}:
-            winner_page = family.page(family.children[summary.winner.candidate])
-    text = description.of(summary, _moved(journal, summary), family.page(parent), winner_page)
-    parent.tag({DESCRIPTION: text, "warnings": len(wording.warnings(summary))})
+    parent.describe(description.of(summary, _moved(journal, summary), family))
+    parent.tag({"warnings": len(wording.warnings(summary))})
     result = json.loads(encode(summary)) | {"status": state, "mlflow_run_id": parent.id}
     parent.attach("result.json", json.dumps(result, indent=2))
     parent.attach("report.html", reports.html(journal))

@@ -13,6 +13,9 @@ from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking.store import own_artifacts
 from optimizer.engine.tracking.traces import as_text, storable
 
+DESCRIPTION = "mlflow.note.content"
+_DESCRIBED = "optimize.described"
+
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
     """For each name, a distinct one that can be an MLflow key and a file's name."""
@@ -61,6 +64,11 @@ class Run:
             self._tags.pop(key, None)
             if self.tags.pop(key, None) is not None:
                 self._untagged.add(key)
+
+    def describe(self, text: str) -> None:
+        """What a person has written over it stays, until there is something new to say."""
+        if DESCRIPTION not in self.tags or self.tags.get(_DESCRIBED) != fingerprint(text):
+            self.tag({DESCRIPTION: text, _DESCRIBED: fingerprint(text)})
 
     def attach(self, name: str, text: str) -> None:
         self._files[name] = text

@@ -20,7 +20,7 @@ BATCH = 100
 
 
 def write(client: Any, experiment: str, parent: str, traces: Sequence[Trace]) -> None:
-    """Store traces, each linked to its own run and to `parent`. One that is there already is not doubled."""
+    """Store traces, each linked to its own run and to `parent`. One that is there is brought up to date."""
     tracing = TracingClient(client.tracking_uri)
     for first in range(0, len(traces), BATCH):
         batch = traces[first : first + BATCH]
@@ -31,6 +31,9 @@ def write(client: Any, experiment: str, parent: str, traces: Sequence[Trace]) ->
                 tracing._upload_trace_data(info, entities.TraceData(own))
         else:
             tracing.log_spans(experiment, list(chain(*spans)))
+        for trace in batch:
+            if trace.is_open:  # MLflow has taken its root span for its end.
+                tracing.start_trace(_info(trace, experiment, parent))
         if linked := [trace.id for trace in batch if trace.run != parent]:
             client.link_traces_to_run(linked, parent)
 
@@ -49,7 +52,9 @@ def _info(trace: Trace, experiment: str, parent: str) -> Any:
         trace_location=entities.TraceLocation.from_experiment_id(experiment),
         request_time=_ms(trace.started),
         execution_duration=_ms(trace.ended) - _ms(trace.started),
-        state=entities.TraceState("OK" if trace.error is None else "ERROR"),
+        state=entities.TraceState(
+            "IN_PROGRESS" if trace.is_open else "OK" if trace.error is None else "ERROR"
+        ),
         request_preview=as_text(trace.input, 1000),
         response_preview=as_text(trace.output, 1000),
         trace_metadata=metadata,

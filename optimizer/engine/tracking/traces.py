@@ -44,6 +44,8 @@ class Trace:
     input: Any
     output: Any = None
     error: str | None = None
+    is_open: bool = False
+    """Whether it is still to end, as at a pause. `ended` is then the time of the last event."""
     started: float
     ended: float
     steps: Sequence[Step] = ()
@@ -62,18 +64,19 @@ class Trace:
 
     def spans(self) -> list[dict[str, Any]]:
         """The root, then one for each step, under the nearest step whose path is a prefix of its own."""
-        root = Step("step", self.name, self.input, self.output, self.error, "", self.started, self.ended)
+        ended = 0.0 if self.is_open else self.ended
+        root = Step("step", self.name, self.input, self.output, self.error, "", self.started, ended)
         root_id = self.digest("root")[:16]
-        spans = [_span(self.id, root_id, None, root)]
+        spans = [_span(self, root_id, None, root)]
         ids = [self.digest(str(index))[:16] for index in range(len(self.steps))]
         holders = {step.path: id for step, id in zip(self.steps, ids, strict=True) if step.kind != "model"}
         for step, id in zip(_without_repeats(self.steps), ids, strict=True):
             above = step.path.rpartition("/")[0]
             while above and above not in holders:
                 above = above.rpartition("/")[0]
-            spans.append(_span(self.id, id, holders[above] if above else root_id, step))
+            spans.append(_span(self, id, holders[above] if above else root_id, step))
         if rest := self._unlisted_calls():
-            spans.append(_span(self.id, self.digest("rest")[:16], root_id, rest))
+            spans.append(_span(self, self.digest("rest")[:16], root_id, rest))
         return spans
 
     def _unlisted_calls(self) -> Step | None:
@@ -116,15 +119,15 @@ def _without_repeats(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
 
 
-def _span(trace: str, id: str, parent: str | None, step: Step) -> dict[str, Any]:
-    """The form that `mlflow.entities.Span.from_dict` reads."""
+def _span(trace: Trace, id: str, parent: str | None, step: Step) -> dict[str, Any]:
+    """The form that `mlflow.entities.Span.from_dict` reads. A step that has not ended is no success."""
     attributes = {
-        "mlflow.traceRequestId": trace,
+        "mlflow.traceRequestId": trace.id,
         "mlflow.spanType": _SPAN_TYPES[step.kind] if parent else "AGENT",
         "mlflow.spanInputs": step.input,
         "mlflow.spanOutputs": step.output,
     }
-    ended = round(max(step.started, step.ended) * 1e6) * 1000
+    ended = round(max(step.started, step.ended or trace.ended) * 1e6) * 1000
     events = []
     if step.error is not None:  # The dashboard shows a span's exception, and not its status's message.
         told = {"exception.type": "Error", "exception.message": storable(step.error)}
@@ -138,9 +141,9 @@ def _span(trace: str, id: str, parent: str | None, step: Step) -> dict[str, Any]
             attributes["mlflow.chat.tokenUsage"] = token_usage(step.usage)
             if step.usage.cost is not None:
                 attributes["mlflow.llm.cost"] = {"total_cost": step.usage.cost}
-    status = "STATUS_CODE_OK" if step.error is None else "STATUS_CODE_ERROR"
+    status = "ERROR" if step.error is not None else "OK" if step.ended else "UNSET"
     return {
-        "trace_id": _base64(trace.removeprefix("tr-")),
+        "trace_id": _base64(trace.digest()),
         "span_id": _base64(id),
         "parent_span_id": parent and _base64(parent),
         "name": storable(step.name, 250),
@@ -148,7 +151,7 @@ def _span(trace: str, id: str, parent: str | None, step: Step) -> dict[str, Any]
         "start_time_unix_nano": round(step.started * 1e6) * 1000,
         "end_time_unix_nano": ended,
         "events": events,
-        "status": {"code": status, "message": storable(step.error or "")},
+        "status": {"code": f"STATUS_CODE_{status}", "message": storable(step.error or "")},
         "attributes": {key: _json(value) for key, value in attributes.items()},
         "links": [],
     }

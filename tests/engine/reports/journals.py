@@ -4,20 +4,20 @@ import time
 from dataclasses import replace
 
 from optimizer.core.values import Outcome, Step, Target, Usage
-from optimizer.engine.journal import events
+from optimizer.engine.journal import agent_events, events
 
 BASELINE = {"system": "Answer {question} as {{json}}.", "temperature": 0.7}
 WINNER = {"system": "Answer {question} as {{json}}.\nUse one word.", "temperature": 0.7}
 
 
-def begin(home, run_id="first", program="/project/quiz.py", goal="Answer briefly."):
+def begin(home, run_id="first", program="/project/quiz.py", goal="Answer briefly.", **options):
     targets = (
         Target(
             "system", "text", BASELINE["system"], "quiz.py", 3, template=True, placeholders=("{question}",)
         ),
         Target("temperature", "float", 0.7, "quiz.py", 4, low=0, high=1),
     )
-    options = {"optimizer": "gepa", "seed": 0, "max_cost": None}
+    options |= {"optimizer": "gepa", "seed": 0, "max_cost": None}
     models = {"agent": "openai/scripted"}
     started = events.Started(run_id, "optimization", program, options, goal, targets, models, ("landlock",))
     journal = home.create(started, {"quiz.py": b""})
@@ -133,7 +133,7 @@ def compared(home, run_id="first"):
 
 def moved(home, run_id="first"):
     """A run of --move-to, which ends as cheaper."""
-    journal = begin(home, run_id)
+    journal = begin(home, run_id, move_to="openai/small")
     search(journal)
     for candidate, score, cost in ((0, 0.9, 0.004), (1, 0.4, 0.0002), (2, 0.9, 0.0003)):
         journal.append(
@@ -150,4 +150,28 @@ def moved(home, run_id="first"):
         margin=0.05,
         agreement=True,
     )
+    return journal
+
+
+def repeated(home, run_id="first"):
+    """One task, three times in the search and in the test. The baseline is scored again as it loses."""
+    journal = begin(home, run_id)
+    journal.append(events.Validated(0, 0.0, 1, 1, best=True, split="train"))
+    journal.append(events.Proposed(2, WINNER, (0,)))
+    journal.append(events.Validated(2, 1.0, 1, 3, best=True, split="train"))
+    for phase, first in (("val", 0), ("test", 1_000_000)):
+        for repeat, scores in enumerate([(0.0, 1.0), (1.0, 1.0), (0.0, 1.0)]):
+            for candidate, score in zip((0, 2), scores, strict=True):
+                journal.append(replace(rollout(candidate, "Peru", score, phase), occurrence=first + repeat))
+    journal.append(events.Validated(2, 1.0, 3, 9, best=True))
+    journal.append(events.Validated(0, 0.25, 3, 9, best=False))
+    return journal
+
+
+def paused(home, run_id="first"):
+    journal = home.create(events.Started(run_id, "agent", "/project/mail.py", {}), {"mail.py": b""})
+    journal.append(agent_events.Launched("Say hi."))
+    journal.append(agent_events.Begun("0", "interrupt", "send", "Send it?", time.time()))
+    journal.append(agent_events.Asked("0", agent_events.Interrupt("0", "send", "Send it?")))
+    journal.append(events.StatusChanged("paused"))
     return journal

@@ -10,7 +10,7 @@ from optimizer.engine.journal import events
 from optimizer.engine.journal.home import Home
 from optimizer.engine.reports import html
 from optimizer.engine.reports.changes import by_words
-from optimizer.engine.reports.charts import costs, tree
+from optimizer.engine.reports.charts import costs, curve, tree
 from tests.engine.reports import journals
 
 
@@ -119,6 +119,7 @@ def test_a_cheaper_winner_comes_with_its_saving_its_model_and_a_plot_of_score_ag
     for words in ("Cheaper", "5 points allowed", "from $0.0040 to $0.000300", "90% to 95%", "agreement"):
         assert words in said
     assert "needs the model openai/small" in said
+    assert "Baseline on openai/large Candidate 2 on openai/small" in said
     assert "Score against cost" in text and "optimize apply first" in text and "--force" not in text
 
 
@@ -132,6 +133,13 @@ def test_the_line_of_a_cost_plot_passes_only_through_what_nothing_cheaper_equals
     assert [label for _, label in plot.x_ticks] == ["0", "2", "4", "6", "8", "10"]
     assert plot.best == [((20, 50), (80, 50)), ((80, 50), (80, 0)), ((80, 0), (100, 0))]
     assert len(plot.points) == 5
+
+
+def test_the_best_so_far_leaves_out_leaders_that_a_race_has_undone():
+    found = [(0, 0.5, 0, True), (1, 0.75, 1, True), (2, 1.0, 2, True), (2, 0.25, 5, False), (0, 0.5, 5, True)]
+    plot = curve([events.Validated(id, score, 2, rollouts, best) for id, score, rollouts, best in found])
+    assert plot.points == {0: (0, 50), 1: (20, 25), 2: (40, 75)}
+    assert plot.best == [((0, 50), (40, 50))]
 
 
 def test_a_comparison_and_an_evaluation_have_reports():

@@ -6,15 +6,18 @@ import socket
 import subprocess
 import sys
 import time
-from urllib.request import urlopen
+from base64 import b64encode
+from contextlib import closing, contextmanager
 
 import mlflow
 import psutil
 import pytest
+import requests
 
 from optimizer.core.errors import Outage, UsageError
 from optimizer.engine.journal.home import Home
-from optimizer.engine.tracking import follow, follower, mlflow_run_id, run_url, sync, ui
+from optimizer.engine.tracking import follow, follower, mlflow_run_id, sync, ui
+from optimizer.testing.listener import Listener
 from tests.engine.reports import journals
 
 
@@ -50,7 +53,38 @@ def test_a_run_appears_while_it_goes_on_and_is_whole_when_it_ends(capsys):
     assert "optimize sync" not in capsys.readouterr().err
 
 
-def test_a_dead_server_loses_nothing_and_sync_fills_it_in_later(monkeypatch, capsys, tmp_path):
+@contextmanager
+def tracking_server(folder):
+    """The dashboard of another home is a real one."""
+    code = (
+        "import optimizer.engine.tracking as t, optimizer.engine.journal.home as h; t.ui(h.Home('other'), 0)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], cwd=folder, env=_without_uri(), stdout=-1) as server:
+        try:
+            yield server.stdout.readline().split()[2].decode()
+            assert psutil.Process(server.pid).children() == []
+        finally:
+            server.kill()
+
+
+def guard(server, stalled):
+    """A proxy that wants a password, and never answers the first request to each of the `stalled` routes."""
+
+    def answer(exchange):
+        body = exchange.body()
+        if exchange.headers["Authorization"] != "Basic " + b64encode(b"team:secret").decode():
+            return exchange.reply(401, b"<h1>Authorization Required</h1>")
+        headers = {name: value for name, value in exchange.headers.items() if name != "Host"}
+        reply = requests.request(exchange.command, server + exchange.path, data=body, headers=headers)
+        if exchange.path in stalled:
+            stalled.remove(exchange.path)
+            return None
+        return exchange.reply(reply.status_code, reply.content)
+
+    return answer
+
+
+def test_a_server_that_is_down_wants_a_password_or_is_slow_loses_nothing(monkeypatch, capsys, tmp_path):
     home = Home()
     journals.finished(home)
     with socket.socket() as unheard:
@@ -61,35 +95,29 @@ def test_a_dead_server_loses_nothing_and_sync_fills_it_in_later(monkeypatch, cap
             pass
         assert re.search("does not answer.*optimize sync first", capsys.readouterr().err)
         assert mlflow_run_id(home, "first") is None
-        with pytest.raises(Outage, match="does not answer"):
+
+    stalled = {"/api/2.0/mlflow/runs/create"}
+    with tracking_server(tmp_path) as server, closing(Listener(guard(server, stalled), port)):
+        monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "team")
+        monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "wrong-one")
+        with pytest.raises(Outage, match="MLFLOW_TRACKING_PASSWORD") as refused:
+            ui(home)
+        assert "wrong-one" not in str(refused.value) + (home.folder("first") / "mlflow.log").read_text()
+
+        monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "secret")
+        with monkeypatch.context() as patch, pytest.raises(Outage, match="does not answer"):
+            patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
             sync(home, "first")
 
-    # The dashboard of another home is a real tracking server.
-    code = "import optimizer.engine.tracking as t, optimizer.engine.journal.home as h; "
-    code += f"t.ui(h.Home('other'), {port})"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], cwd=tmp_path, env=_without_uri(), stdout=-1
-    ) as server:
-        try:
-            assert uri in server.stdout.readline().decode()
-            with urlopen(uri) as page:
-                assert b"MLflow" in page.read()
-            sync(home, "first")
-            run, client = mlflow_run_id(home, "first"), mlflow.MlflowClient(uri, uri)
-            assert run_url(home, "first").startswith(f"{uri}/#/experiments/")
-            assert trace_count(uri, run) == 11
-            [trace] = client.search_traces(
-                locations=["1"], filter_string="tags.task = 'fixed'", max_results=1
-            )
-            assert (len(trace.data.spans), len(trace.info.assessments)) == (4, 2)
-            assert "report.html" in [each.path for each in client.list_artifacts(run)]
-            assert (
-                client._get_registry_client().get_prompt_version_by_alias("quiz.system", "champion").version
-                == 2
-            )
-            assert psutil.Process(server.pid).children() == []
-        finally:
-            server.kill()
+        stalled.clear()
+        ui(home)
+        run, client = mlflow_run_id(home, "first"), mlflow.MlflowClient(uri, uri)
+        assert f"{uri}/#/experiments/1/runs/{run}" in capsys.readouterr().out
+        assert (len(client.search_runs(["1"])), trace_count(uri, run)) == (4, 11)
+        [trace] = client.search_traces(locations=["1"], filter_string="tags.task = 'fixed'", max_results=1)
+        assert (len(trace.data.spans), len(trace.info.assessments)) == (4, 2)
+        assert "report.html" in [each.path for each in client.list_artifacts(run)]
+        assert client.get_prompt_version_by_alias("quiz.system", "champion").version == 2
 
 
 def _without_uri():

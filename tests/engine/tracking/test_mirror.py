@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from html import unescape
 from math import isnan
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import mlflow
 import pytest
 from click.testing import CliRunner
 from mlflow.cli import gc
+from mlflow.tracing.client import TracingClient
 
 from optimizer import api
 from optimizer.core.errors import UsageError
@@ -22,7 +24,7 @@ from optimizer.engine.journal import events
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import read_tasks
-from optimizer.engine.tracking import mlflow_run_id, run_url, runs, store
+from optimizer.engine.tracking import event_traces, mirror, mlflow_run_id, run_url, runs, store
 from optimizer.engine.tracking.mirror import Mirror
 from optimizer.testing import ScriptedServer, call
 from tests.engine.journal.long_agent import long_rollout
@@ -36,9 +38,9 @@ def home(tmp_path, monkeypatch):
 
 
 def mirrored(home, run_id="first"):
-    mirror = Mirror(home, run_id)
-    mirror.catch_up(final=True)
-    return mirror.client
+    copier = Mirror(home, run_id)
+    copier.catch_up(final=True)
+    return copier.client
 
 
 def family(client, home, run_id="first"):
@@ -184,18 +186,42 @@ def test_a_name_from_an_earlier_release_stays_with_the_project_whose_champion_it
 
 
 def test_a_withdrawn_verdict_gives_the_alias_to_the_last_that_stands_or_else_to_the_baseline(home):
-    def searched_on(run_id):
-        runs[run_id].append(events.Resumed({}))
+    def tested_again(run_id):
+        journals.conclude(runs[run_id], "no_gain", {"system": run_id})
         mirrored(home, run_id)
         return champion_of(home, run_id)[1]
 
     runs = {run_id: crowned(home, run_id) for run_id in "abc"}
-    assert [searched_on(run_id) for run_id in "bca"] == ["c", "a", "Answer {{question}} as {json}."]
+    assert [tested_again(run_id) for run_id in "bca"] == ["c", "a", "Answer {{question}} as {json}."]
     journals.conclude(runs["b"], winner={"system": "b again"})
     mirrored(home, "b")
     (runs["c"].folder / "mlflow.json").unlink()
-    mirrored(home, "c")
+    client = mirrored(home, "c")
     assert champion_of(home, "b")[1] == "b again"
+    assert descriptions(client)["c"] == "Winner (withdrawn) of run c"
+
+
+def descriptions(client):
+    return {
+        version.template: version.commit_message for version in client.search_prompt_versions("quiz.system")
+    }
+
+
+def test_a_version_tells_each_verdict_on_its_text_and_a_sync_keeps_what_people_changed(home):
+    journal = journals.finished(home, verdict="unconfirmed", winner={"system": "new"})
+    mirrored(home)
+    journals.conclude(journal, winner={"system": "new"})
+    client = mirrored(home)
+    assert descriptions(client)["new"] == "Winner (improved) of run first"
+
+    client.set_prompt_alias("quiz.system", "champion", 1)
+    client.set_tag(mlflow_run_id(home, "first"), "mlflow.note.content", "Rolled back.")
+    journals.finished(home, "second", "mixed", {"system": "new"})
+    for run_id in ("second", "first"):
+        mirrored(home, run_id)
+    assert descriptions(client)["new"] == "Winner (mixed) of run second\nWinner (improved) of run first"
+    assert champion_of(home, "first")[1].startswith("Answer")
+    assert family(client, home)[0].data.tags["mlflow.note.content"] == "Rolled back."
 
 
 def test_an_applications_experiment_is_left_alone_and_our_traces_are_never_tasks(home, tmp_path, monkeypatch):
@@ -319,21 +345,53 @@ def test_traces_add_up_to_what_the_run_spent_with_reflections_judges_and_work_cu
     assert family(client, home)[0].data.metrics["cost"] == usage.cost == pytest.approx(0.0149)
 
 
-def test_a_verdict_goes_when_a_resume_searches_on_and_a_failure_tells_its_cause(home):
+def test_a_verdict_goes_when_the_next_test_replaces_it_and_a_failure_tells_its_cause(home):
     journal = journals.finished(home)
     parent, children = family(mirrored(home), home)
     assert parent.data.tags["mlflow.note.content"].startswith("**Improved.**")
     assert children[2].info.run_name == "winner (improved): candidate 2"
     journal.append(events.StatusChanged("running"))
     journal.append(events.Planned(2, 2, 2, 1, "held_out", 80, 4, 6))
-    journal.append(events.Noted("Nothing reads temperature"))
     journal.append(events.StatusChanged("failed", "The key was refused"))
+    parent, _ = family(mirrored(home), home)
+    assert "The key was refused" in parent.data.tags["mlflow.note.content"]
+    assert (parent.data.tags["verdict"], parent.data.metrics["gain"]) == ("improved", 0.4)
+    journals.conclude(journal, "no_gain", gain=None)
     parent, children = family(mirrored(home), home)
-    described = parent.data.tags["mlflow.note.content"]
-    assert "Improved" not in described and not {"verdict", "winner"} & parent.data.tags.keys()
-    assert "The key was refused" in described and "Nothing reads temperature" in described
+    assert parent.data.tags["mlflow.note.content"].startswith("**No gain.**")
     assert isnan(parent.data.metrics["gain"]) and isnan(children[2].data.metrics["test_score"])
     assert (children[2].info.run_name, children[2].data.tags["role"]) == ("candidate 2", "candidate")
+
+
+def test_repeats_pair_up_and_the_curves_run_from_the_baseline_to_the_winner(home):
+    def curve(name):
+        return sorted(
+            (point.step, point.value) for point in client.get_metric_history(parent.info.run_id, name)
+        )
+
+    journal = journals.repeated(home)
+    journal.append(events.Proposed(3, journals.BASELINE, (2,)))
+    journal.append(events.Validated(3, 0.0, 3, 11, best=False))
+    client = mirrored(home)
+    parent, children = family(client, home)
+    baseline, winner = ({trace.info.request_preview for trace in traces(client, run)} for run in children[:2])
+    assert baseline == winner and len(winner) == 6
+    assert (
+        curve("val_score") == [(1, 0.25), (3, 1), (11, 0), (12, 1)] and parent.data.metrics["val_score"] == 1
+    )
+    assert curve("best_val_score") == [(1, 0.25), (9, 1)]
+
+
+def test_what_an_earlier_revision_wrote_is_mended_in_place(home, monkeypatch):
+    journals.conclude(journals.repeated(home))
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror, "REVISION", 2)
+        patch.setattr(event_traces, "_case", lambda event: event.task)
+        client = mirrored(home)
+    before = counts(home.path / "mlflow.db")
+    _, children = family(mirrored(home), home)
+    assert counts(home.path / "mlflow.db") == before
+    assert len({trace.info.request_preview for trace in traces(client, children[0])}) == 8
 
 
 def test_a_candidates_changes_are_against_the_baseline(home):
@@ -410,7 +468,10 @@ def test_a_comparison_an_evaluation_and_a_cheaper_winner_are_recorded(home):
     parent, sides = family(mirrored(home, "compared"), home, "compared")
     assert parent.data.tags.items() >= {"verdict": "worse", "commonest_fault": "Timed out."}.items()
     assert parent.data.metrics.items() >= {"a_score": 1, "gain": -1, "challenger_faults": 1}.items()
-    assert [(side.info.run_name, side.data.metrics["seconds"]) for side in sides] == [("A", 2.5), ("B", 0.25)]
+    assert {side.info.run_name: side.data.metrics["seconds"] for side in sides} == {
+        "A: a/quiz.py on openai/large": 2.5,
+        "B: b/quiz.py on openai/small": 0.25,
+    }
     assert "B is worse" in artifact(parent, "report.html")
 
     journals.evaluated(home, "evaluated")
@@ -419,7 +480,10 @@ def test_a_comparison_an_evaluation_and_a_cheaper_winner_are_recorded(home):
 
     journals.moved(home, "moved")
     client = mirrored(home, "moved")
-    assert family(client, home, "moved")[0].data.metrics["saving_low"] == 0.9
+    parent, children = family(client, home, "moved")
+    assert parent.data.metrics["saving_low"] == 0.9
+    assert children[2].info.run_name == "winner (cheaper): candidate 2 on openai/small"
+    assert "Baseline on openai/large scored **90**" in unescape(parent.data.tags["mlflow.note.content"])
     assert client._get_registry_client().get_prompt_version_by_alias("quiz.system", "cheapest").version == 2
     with pytest.raises(mlflow.MlflowException, match="champion"):
         client._get_registry_client().get_prompt_version_by_alias("quiz.system", "champion")
@@ -469,7 +533,7 @@ def test_an_agents_run_is_one_trace_across_a_pause(home, monkeypatch):
         client = mirrored(home)
         run = client.get_run(mlflow_run_id(home, "first"))
         [trace] = traces(client, run)
-        return run.data.tags["status"], trace.data.spans
+        return run.data.tags["status"], trace
 
     with ScriptedServer(
         lambda body: "Done." if body["messages"][-1]["role"] == "tool" else call("send", text="Hi")
@@ -477,11 +541,22 @@ def test_an_agents_run_is_one_trace_across_a_pause(home, monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         api.execute("agent.py", input="Say hi.", run_id="first")
-        status, spans = only_trace()
-        assert (status, len(spans)) == ("paused", 4)
-        assert all(span.end_time_ns >= span.start_time_ns > 0 for span in spans)
+        status, trace = only_trace()
+        assert (status, trace.info.state, len(trace.data.spans)) == ("paused", "IN_PROGRESS", 4)
+        assert all(span.end_time_ns >= span.start_time_ns > 0 for span in trace.data.spans)
+        remark = mlflow.entities.Feedback(name="polite", value=True)
+        TracingClient(store.connect(home).tracking_uri).log_assessment(trace.info.trace_id, remark)
         api.answer("first", api.Answer(approve=True))
-    status, (root, asked, sent, approval, answered) = only_trace()
+    status, trace = only_trace()
+    root, asked, sent, approval, answered = trace.data.spans
+    assert (trace.info.state, [remark.name for remark in trace.info.assessments]) == ("OK", ["polite"])
     assert (status, root.inputs, root.outputs) == ("finished", "Say hi.", "Done.")
     assert (sent.parent_id, approval.parent_id) == (root.span_id, sent.span_id)
     assert all(span.get_attribute("mlflow.chat.tokenUsage")["total_tokens"] for span in (asked, answered))
+
+
+def test_an_agent_that_was_cancelled_is_no_success(home):
+    journals.paused(home).append(events.StatusChanged("cancelled"))
+    client = mirrored(home)
+    [trace] = traces(client, family(client, home)[0])
+    assert (trace.info.state, trace.data.spans[0].status.description) == ("ERROR", "The run is cancelled.")
