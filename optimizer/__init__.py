@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from optimizer.harness.attempts import best_of
     from optimizer.harness.calls.recorder import Request
     from optimizer.harness.calls.recording import parallel, step
+    from optimizer.harness.examples import nearest
     from optimizer.harness.guards import LimitReached
     from optimizer.harness.history import ToolCall
     from optimizer.harness.interrupts import Rejected, approve, handle, interrupt, reject
@@ -28,6 +29,7 @@ _HOMES = {
     "harness.attempts": ("best_of",),
     "harness.calls.recorder": ("Request",),
     "harness.calls.recording": ("parallel", "step"),
+    "harness.examples": ("nearest",),
     "harness.guards": ("LimitReached",),
     "harness.history": ("ToolCall",),
     "harness.interrupts": ("Rejected", "approve", "handle", "interrupt", "reject"),
@@ -38,8 +40,8 @@ _HOMES = {
 __all__ = [
     "Access", "BadReply", "Code", "Conversation", "File", "LimitReached", "OptimizerError", "Rejected",
     "Request", "Rollout", "Score", "Step", "Task", "Tool", "ToolCall", "ToolError", "Unfinished", "Usage",
-    "UsageError", "allm", "approve", "best_of", "handle", "interrupt", "llm", "optimize", "parallel",
-    "reject", "step", "tool",
+    "UsageError", "allm", "approve", "best_of", "handle", "interrupt", "llm", "nearest", "optimize",
+    "parallel", "reject", "step", "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
