@@ -58,7 +58,9 @@ _ALL_RESUMED = f"{_ALL} resume"
 class Options:
     tasks: str | None = option(None, "A task file or folder, instead of the program's tasks.", _READING)
     input_column: str | None = option(None, "The column that holds the input, or several, as a,b.", _READING)
-    expected_column: str | None = option(None, "The column that holds the expected answer.", _READING)
+    expected_column: str | None = option(
+        None, "The column that holds the expected answer. `reply` stands for a log's replies.", _READING
+    )
     group_column: str | None = option(
         None, "The column that names groups of tasks which belong together.", "run eval compare tasks"
     )

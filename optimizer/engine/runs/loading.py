@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from optimizer.core.values import Files, Task
 from optimizer.engine.journal.events import Started
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
+from optimizer.engine.labels.store import Item, Label, Labels
 from optimizer.engine.models.names import is_qualified
 from optimizer.engine.options import Options
 from optimizer.engine.program.python import find_python
@@ -151,6 +153,14 @@ def inspect(
     return LoadedProgram(source, runner, found, path, transient, options.goal or declared.goal, stand_in)
 
 
+def store_ratings(loaded: LoadedProgram, home: Home, run_id: str = "") -> None:
+    """The ratings in a log become the project's labels."""
+    Labels(home).add(
+        Label(Item(rated.input, rated.reply), rated.good, rated.why, "log", run_id, loaded.source.entry)
+        for rated in loaded.read.rated
+    )
+
+
 def inspect_older(
     source: Source, revision: Revision, runner: Runner, current: LoadedProgram
 ) -> LoadedProgram:
@@ -195,11 +205,14 @@ def _recorded(journal: Journal, origin: Any, folder: Path, options: Options) -> 
     if not (journal.folder / stored_tasks.FILE).exists():
         migrate_tasks(journal, origin, folder, options)
     stored = stored_tasks.load(journal.folder)
+    start = started(journal)
     if stored and stored.came_from(tasks_path(origin, folder)):
         tasks = stored.tasks
     else:
         tasks = read_tasks(origin, folder, options).tasks
-    start = started(journal)
+        if digest(tasks) != start.tasks_digest:
+            with suppress(UsageError):
+                tasks = read_tasks(origin, folder, options, knows_logs=False).tasks
     if digest(tasks) != start.tasks_digest:
         raise UsageError(
             f"The tasks have changed since run {start.run_id} began, so its scores no longer hold. "

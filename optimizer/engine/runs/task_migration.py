@@ -32,7 +32,7 @@ def migrate_tasks(journal: Journal, origin: Any, folder: Path, options: Options)
     check_writable(journal.folder)
     for guess, decoder in ((False, _WesternDecoder), (True, Decoder)):
         with suppress(UsageError):
-            tasks = read_tasks(origin, folder, options, guess=guess, decoding=decoder).tasks
+            tasks = read_tasks(origin, folder, options, guess=guess, knows_logs=False, decoding=decoder).tasks
             if digest(tasks) == started(journal).tasks_digest:
                 _add_groups(journal, tasks)
                 path = tasks_path(origin, folder)

@@ -38,14 +38,14 @@ def split(turns: Turns) -> tuple[Turns, Any]:
     asked = turns[: answers[-1]]
     while asked and _role(asked[-1]) in (*ANSWERING, *_TOOLS):
         asked.pop()
-    return asked, _said(turns[answers[-1]])
+    return asked, said(turns[answers[-1]])
 
 
 def _role(turn: dict[str, Any]) -> str:
     return next((plain(str(turn[key])) for key in _ROLE_KEYS if key in turn), "")
 
 
-def _said(turn: dict[str, Any]) -> Any:
+def said(turn: dict[str, Any]) -> Any:
     content = next((turn[key] for key in _CONTENT_KEYS if key in turn), None)
     if isinstance(content, list):
         texts = [part["text"] for part in content if isinstance(part, dict) and "text" in part]

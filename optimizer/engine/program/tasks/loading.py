@@ -16,6 +16,7 @@ from optimizer.engine.program.tasks.columns import Columns, Record
 from optimizer.engine.program.tasks.delimited import read_delimited
 from optimizer.engine.program.tasks.folders import read_folders
 from optimizer.engine.program.tasks.frames import read_items, read_parquet
+from optimizer.engine.program.tasks.ratings import Rated
 from optimizer.engine.program.tasks.records import read_json
 from optimizer.engine.program.tasks.shapes import Shape
 from optimizer.engine.program.tasks.text import Decoder
@@ -35,6 +36,8 @@ class ReadTasks:
     """What was guessed or left out on the way."""
     shape: Shape | None
     """The columns that were used. None if the tasks had none."""
+    rated: tuple[Rated, ...] = ()
+    """A log's replies that people have rated."""
 
 
 def tasks_path(origin: object, folder: Path) -> Path | None:
@@ -45,13 +48,19 @@ def tasks_path(origin: object, folder: Path) -> Path | None:
 
 
 def read_tasks(
-    origin: Any, folder: Path, options: Options, *, guess: bool = True, decoding: type[Decoder] = Decoder
+    origin: Any,
+    folder: Path,
+    options: Options,
+    *,
+    guess: bool = True,
+    knows_logs: bool = True,
+    decoding: type[Decoder] = Decoder,
 ) -> ReadTasks:
     """`origin` is a path, `mlflow:EXPERIMENT`, a list of Tasks or dicts, or a data frame.
 
     Relative paths start from `folder`. Without `guess`, columns are taken as they are named.
     """
-    columns = Columns(options, guess=guess)
+    columns = Columns(options, guess=guess, knows_logs=knows_logs)
     decoder = decoding(options.encoding)
     notices: list[str] = []
     if path := tasks_path(origin, folder):
@@ -72,9 +81,9 @@ def read_tasks(
         tasks = without_answers(tasks, notices)
     notices = [*decoder.notices, *shape_notices(source, columns, tasks), *notices]
     shape = columns.shape
-    if shape and columns.has_chats:
-        shape = replace(shape, expected=shape.inputs[0])
-    return ReadTasks(tasks, tuple(notices), shape)
+    if shape and columns.expects_replies and (columns.log or columns.has_chats):
+        shape = replace(shape, expected=(columns.log.reply,) if columns.log else shape.inputs[0])
+    return ReadTasks(tasks, tuple(notices), shape, tuple(columns.ratings.rated))
 
 
 def _read_path(path: Path, columns: Columns, decoder: Decoder) -> list[Task]:

@@ -35,7 +35,7 @@ LIKELY = {
 class Shape:
     inputs: tuple[Column, ...]
     expected: Column | None
-    kind: Literal["named", "pair", "instruction", "chat"] = "named"
+    kind: Literal["named", "pair", "instruction", "chat", "log"] = "named"
     """Anything but "named" was guessed."""
 
 

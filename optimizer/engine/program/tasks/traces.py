@@ -9,6 +9,7 @@ from typing import Any
 from optimizer.core.errors import UsageError
 from optimizer.engine.program.tasks.checks import Placed
 from optimizer.engine.program.tasks.columns import Columns
+from optimizer.engine.program.tasks.logs import reply_in
 
 PREFIX = "mlflow:"
 MOST_RUNS = 50_000
@@ -22,7 +23,9 @@ def read_traces(name: str, folder: Path, columns: Columns, notices: list[str]) -
         raise UsageError("A job cannot read MLflow's traces. Run it locally, or upload a task file.")
     records = [_record(trace) for trace in _traces(name, _tracking_uri(folder))]
     asked = [(f"{PREFIX}{name}, trace {row['id']}", row) for row in records if row["input"] is not None]
-    for place, task in columns.tasks(asked):
+    for (_, row), (place, task) in zip(asked, columns.tasks(asked), strict=True):
+        if reply := reply_in(row["response"]):
+            columns.ratings.see(row, task.input, reply)
         # The other columns hold answers, which the program must not see.
         yield place, replace(task, metadata={})
     if without_request := len(records) - len(asked):
@@ -91,6 +94,11 @@ def _record(trace: Any) -> dict[str, Any]:
         "request": request,
         "response": root.outputs if root else None,
         "expectations": expectations,
+        "scores": {
+            found.name: {"value": found.value, "comment": found.rationale}
+            for found in trace.search_assessments(type="feedback")
+            if found.source.source_type == "HUMAN"
+        },
         "tags": dict(trace.info.tags),
         "session": trace.info.trace_metadata.get("mlflow.trace.session"),
     }

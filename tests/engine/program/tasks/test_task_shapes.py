@@ -104,15 +104,19 @@ CALL = [{"id": "1", "type": "function", "function": {"name": "look", "arguments"
         ([user("a")], 1, None),
     ],
 )
-def test_a_chats_last_answer_is_expected_and_never_input(read, log, turns_asked, answer, options):
-    (task,) = read([{"messages": log}], **options).tasks
-    assert (task.input, task.expected, task.metadata) == (log[:turns_asked], answer, {})
+def test_a_chats_last_reply_is_never_input_and_expected_only_if_asked(
+    read, log, turns_asked, answer, options
+):
+    for flags, expected in (({}, None), ({"expected_column": "reply"}, answer)):
+        rows = [{"messages": log}, {"messages": [user("x"), assistant("y")]}]
+        task, _ = read(rows, **options, **flags).tasks
+        assert (task.input, task.expected, task.metadata) == (log[:turns_asked], expected, {})
 
 
 def test_a_chat_may_end_in_thanks_lie_in_a_cell_or_be_what_is_asked_about(read):
     log = [user("a"), assistant("b")]
-    assert pairs(read([{"messages": [*log, user("Thanks")]}])) == [(log[:1], "b")]
-    assert pairs(read([{"messages": json.dumps(log)}], ".csv")) == [(log[:1], "b")]
+    assert pairs(read([{"messages": [*log, user("Thanks")]}])) == [(log[:1], None)]
+    assert pairs(read([{"messages": json.dumps(log)}], ".csv")) == [(log[:1], None)]
     assert pairs(read([{"messages": log, "expected": "b"}])) == [(log[:1], "b")]
     assert pairs(read([{"messages": log, "expected": "polite"}])) == [(log, "polite")]
     assert pairs(read([{"messages": [{"input": "a"}]}])) == [("a", None)]
@@ -129,8 +133,8 @@ SHAREGPT = [
 @pytest.mark.parametrize(
     "options",
     [
-        {},
-        {"input_column": "conversations"},
+        {"expected_column": "reply"},
+        {"input_column": "conversations", "expected_column": "reply"},
         {"expected_column": "conversations.-1.value"},
         {"input_column": "conversations", "expected_column": "conversations.1.value"},
     ],
