@@ -53,6 +53,10 @@ class MemoryJournal(Journal):
         entries = self._by_tag[kind.tag]
         return entries[-1].event if entries else None
 
+    def last_seq(self, kind: Any = None) -> int:
+        entries = self._by_tag[kind.tag]
+        return entries[-1].seq if entries else 0
+
     def count(self, kind: type[Event]) -> int:
         return len(self._by_tag[kind.tag])
 

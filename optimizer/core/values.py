@@ -194,3 +194,5 @@ class Outcome:
     """Each flag that names a model for this rollout, and whether that model got a call."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """The program's models that were replaced wholesale, each with the model that stood in."""
+    judge: str = ""
+    """The models that the metric called, if any."""

@@ -179,6 +179,9 @@ def _next(found: Summary) -> Iterator[Text]:
     steps: list[Step] = []
     if found.status in ("stopped", "failed", "cancelled"):
         steps.append((f"resume {found.run_id}", "carry on"))
+    judged = found.judged if found.status == "finished" else None
+    if judged and (judged.needed or not (judged.labels or judged.corrected)):
+        steps.append((f"label {found.run_id}", "check the judge, and correct the result by your labels"))
     if isinstance(found, Result):
         steps += _after_search(found)
     if not isinstance(found, Evaluation):

@@ -38,6 +38,8 @@ class Session:
         self.notices: dict[str, None] = {}
         """What a reader of its score should know about how it was served."""
         self.grading = False
+        self.judges: set[str] = set()
+        """The models that the metric called."""
         self.ended = threading.Event()
         self.conversations: dict[str, Conversation] = {}
         """By the id of the response that each ends with."""
@@ -149,6 +151,7 @@ class Session:
     def record(self, step: Step, refusal: BadRequest | None = None, cut_off: bool = False) -> None:
         with self._lock:
             if self.grading:
+                self.judges.add(step.name)
                 return
             self.steps.append(step)
             self.steps.sort(key=lambda step: step.started)

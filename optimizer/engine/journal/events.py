@@ -9,6 +9,7 @@ from optimizer.core.values import Outcome, Status, Target, Usage, Values
 RunKind = Literal["optimization", "agent", "evaluation", "comparison"]
 Evidence = Literal["held_out", "repeats"]
 Verdict = Literal["improved", "cheaper", "mixed", "unconfirmed", "no_gain"]
+Ranking = Literal["better", "mixed", "worse", "unclear"]
 Origin = Literal["baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "custom"]
 
 KINDS: dict[str, type["Event"]] = {}
@@ -286,6 +287,26 @@ class RunUsage:
 
 
 @dataclass(frozen=True)
+class Judged:
+    """That the metric called a model, and what people's labels say of its scores."""
+
+    model: str
+    gain: Gain | None = None
+    """The judge's own, uncorrected."""
+    labels: int = 0
+    """The outputs that it scored and people labelled, less those that it was aligned on."""
+    good: int = 0
+    """Of those, by their labels."""
+    agreement: float | None = None
+    corrected: Gain | None = None
+    """The gain by people's labels, or an evaluation's score. None until they reach the first look."""
+    sampled: int = 0
+    """The pairs, or an evaluation's rollouts, whose labels that rests on."""
+    needed: int = 0
+    """How many more labels reach the first look, or after that the next one from 50 pairs up."""
+
+
+@dataclass(frozen=True)
 class Findings:
     """What the result of an optimization, an evaluation and a comparison all hold."""
 
@@ -299,6 +320,7 @@ class Findings:
     mlflow_run_id: str | None = None
     unmeasured: str | None = None
     """Why there is no verdict, where the rollouts cannot tell good from bad."""
+    judged: Judged | None = None
 
 
 @dataclass(frozen=True)
@@ -339,6 +361,8 @@ class Concluded(Event, tag="result"):
     fixed: tuple[str, ...] = ()
     """Test tasks on which the challenger scored higher than the baseline."""
     broken: tuple[str, ...] = ()
+    tail: float = 0.025
+    """The chance of a false verdict that the test's last look took. A correction shares it out."""
 
 
 @dataclass(frozen=True)
@@ -379,7 +403,7 @@ class Gate:
 class Comparison(Findings):
     """What `compare --json` prints. A is candidate 0 and the baseline; B is candidate 1, the challenger."""
 
-    verdict: Literal["better", "mixed", "worse", "unclear"] | None
+    verdict: Ranking | None
     a: Side
     b: Side
     gain: Gain | None
@@ -398,3 +422,14 @@ class Comparison(Findings):
 @dataclass(frozen=True)
 class Compared(Event, tag="comparison"):
     result: Comparison
+
+
+@dataclass(frozen=True)
+class Checked(Event, tag="checked"):
+    """What people's labels say of the result before it. Each takes the place of the last."""
+
+    judged: Judged
+    verdict: Verdict | Ranking | None = None
+    """By the corrected gain. None while the judge's own stands."""
+    passed: bool = True
+    """Of a comparison's gate, if it has one."""

@@ -2,6 +2,7 @@
 
 from optimizer.engine.journal.events import Compared, Concluded
 from optimizer.engine.journal.store import Journal
+from optimizer.engine.reports.summary import as_checked, last_check
 
 
 def html(journal: Journal, patch_command: str = "", dashboard: str = "") -> str:
@@ -18,4 +19,4 @@ def html(journal: Journal, patch_command: str = "", dashboard: str = "") -> str:
 def verdict(journal: Journal) -> str | None:
     """A finished run's verdict, for a list: it reads no rollout."""
     ending = journal.last(Concluded) or journal.last(Compared)
-    return ending.result.verdict if ending else None
+    return as_checked(ending.result, last_check(journal)).verdict if ending else None

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Usage
 from optimizer.engine.journal.events import (
+    Checked,
     Compared,
     Comparison,
     Concluded,
@@ -16,6 +17,8 @@ from optimizer.engine.journal.events import (
     Decided,
     Faults,
     Findings,
+    Gain,
+    Judged,
     Noted,
     Planned,
     Proposed,
@@ -44,6 +47,7 @@ SPLITS = "shape"
 SLICES = "slices"
 EVALUATED = "evaluated"
 """The names under which a journal keeps the splits, and an evaluation's slices and end."""
+JUDGE = "judge"
 
 _NO_WINNER = {
     "agent": "ran an agent, so it has no winner. See: optimize logs",
@@ -87,17 +91,65 @@ class Evaluation(Findings):
 
 
 Summary = Result | Evaluation | Comparison
+S = TypeVar("S", bound=Summary)
 
 
 def summarize(journal: Journal) -> Summary:
+    return as_checked(unchecked(journal), last_check(journal))
+
+
+def unchecked(journal: Journal) -> Summary:
+    """As the run itself found it, before any labels."""
     kind = started(journal).kind
     if kind == "evaluation":
         return evaluation(journal)
-    return comparison(journal) if kind == "comparison" else result(journal)
+    return comparison(journal) if kind == "comparison" else _optimization(journal)
 
 
 def result(journal: Journal) -> Result:
     """The verdict of the last final test, or the best so far if the search has gone on since."""
+    return as_checked(_optimization(journal), last_check(journal))
+
+
+def conclusions(journal: Journal) -> list[Result]:
+    """The result of each final test, as people's labels left it."""
+    found: list[tuple[Result, Checked | None]] = []
+    for entry in journal.entries(kinds=(Concluded, Checked)):
+        if isinstance(entry.event, Concluded):
+            found.append((entry.event.result, None))
+        elif isinstance(entry.event, Checked) and found:
+            found[-1] = found[-1][0], entry.event
+    return [as_checked(own, checked) for own, checked in found]
+
+
+def last_check(journal: Journal) -> Checked | None:
+    """None if the run has gone on since."""
+    stands = journal.last_seq(Checked) > journal.last_seq(Concluded) and is_concluded(journal)
+    return journal.last(Checked) if stands else None
+
+
+def as_checked(found: S, checked: Checked | None) -> S:
+    """Labels decide the gain, the verdict and the winner. The scores stay the judge's."""
+    if checked is None:
+        return found
+    changes: dict[str, Any] = {"judged": checked.judged}
+    if checked.verdict:
+        changes |= {"verdict": checked.verdict, "gain": checked.judged.corrected}
+        if isinstance(found, Result):
+            winner = found.baseline if checked.verdict == "no_gain" else found.challenger
+            changes |= {"winner": winner, "more_pairs": None}
+        elif isinstance(found, Comparison) and found.gate:
+            changes["gate"] = replace(found.gate, passed=checked.passed)
+    return replace(found, **changes)
+
+
+def judged(journal: Journal, gain: Gain | None = None) -> Judged | None:
+    """Before any labels. None unless the metric has called a model."""
+    judge = journal.get(Decided, JUDGE)
+    return Judged(judge.value, gain) if judge else None
+
+
+def _optimization(journal: Journal) -> Result:
     start = started(journal)
     if start.kind != "optimization":
         raise UsageError(f"Run {start.run_id} {_NO_WINNER[start.kind]} {start.run_id}")
@@ -131,6 +183,7 @@ def evaluation(journal: Journal) -> Evaluation:
         parts=_parts(records, leaders),
         slices=_slices(records, leaders, journal.get(Decided, SLICES)),
         unmeasured=unmeasured([outcomes], len(order)) if finished else None,
+        judged=judged(journal),
     )
 
 
@@ -188,6 +241,7 @@ def comparison(journal: Journal) -> Comparison:
         faults=Faults(),
         notes=_notes_and_end(journal),
         metric_errors=spending(journal)[1],
+        judged=judged(journal),
     )
 
 
@@ -223,6 +277,7 @@ def so_far(journal: Journal) -> Result:
         usage=used,
         metric_errors=errors,
         notes=notes(journal),
+        judged=judged(journal),
         faults=Faults(),
     )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,7 @@ from optimizer.engine.journal.events import (
     Faults,
     Gain,
     Gate,
+    Judged,
     Result,
     Saving,
 )
@@ -57,10 +58,19 @@ def headline(summary: Summary) -> Headline:
         return Headline(
             f"Score {percent(summary.score, 1)}", f"The program as it stands, on {tasks}.", "plain"
         )
+    found = _verdict(summary)
+    if not (summary.judged and summary.gain):
+        return found
+    whose = "is by people's labels" if summary.judged.corrected else "is by a judge's scores alone"
+    return replace(found, meaning=f"{found.meaning} That {whose}.")
+
+
+def _verdict(summary: Result | Comparison) -> Headline:
     if summary.verdict == "mixed":
         return _mixed(summary)
     if isinstance(summary, Comparison):
-        if summary.gate and summary.gate.repeated and summary.verdict != "better":
+        is_by_interval = summary.verdict == "better" or (summary.gain and summary.gain.high < 0)
+        if summary.gate and summary.gate.repeated and not is_by_interval:
             return _REPEATED[summary.gate.passed]
         return _COMPARED[summary.verdict or "unclear"]
     return _optimized(summary)
@@ -189,7 +199,8 @@ def named(tasks: Sequence[str]) -> str:
 
 def warnings(summary: Summary) -> list[str]:
     """All that a reader must know before trusting the numbers."""
-    found = [*_faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
+    found = [" ".join(_judged(summary, summary.judged))] if summary.judged else []
+    found += [*_faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
     if errors := summary.metric_errors:
         found.append(
             f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {named(list(errors))}. "
@@ -207,6 +218,34 @@ def warnings(summary: Summary) -> list[str]:
     if not isinstance(summary, Evaluation):
         found += _harms_beside(summary)
     return [*found, *summary.notes]
+
+
+def _judged(summary: Summary, judged: Judged) -> Iterator[str]:
+    yield f"The scores are from a judge, {judged.model}."
+    if summary.status != "finished":
+        return
+    command = f"optimize label {summary.run_id}"
+    if not (judged.labels or judged.corrected):
+        yield f"No one has checked it, and it can be fooled. To check it: {command}"
+        return
+    if judged.labels:
+        yield f"It agrees with people on {percent(judged.agreement)} of {counted(judged.labels, 'label')}."
+    if judged.labels > 1 and judged.good in (0, judged.labels):
+        said, unseen = ("good", "bad") if judged.good else ("not good", "good")
+        yield f'All of them say "{said}", so they do not show whether it knows a {unseen} output.'
+    corrected = judged.corrected
+    if corrected and judged.gain:
+        pairs = counted(judged.sampled, "random pair")
+        yield f"The labels of {pairs} correct its gain of {spread(judged.gain)} to {spread(corrected)}."
+    elif corrected:
+        yield f"By the labels of {counted(judged.sampled, 'random rollout')}, people would give"
+        yield percent(corrected.mean)
+        yield f"(95% interval: {percent(corrected.low)} to {percent(corrected.high)})."
+    more = counted(judged.needed, "output")
+    if judged.needed and corrected:
+        yield f"To narrow that, label the next {more}: {command}"
+    elif judged.needed:
+        yield f"Too few of its sample are labelled to correct it. Label the next {more}, or more: {command}"
 
 
 def _harms_beside(summary: Result | Comparison) -> Iterator[str]:

@@ -4,7 +4,6 @@ import math
 import sys
 from collections import Counter
 from dataclasses import replace
-from typing import Literal
 
 from optimizer.engine.journal.events import Compared, Comparison, Gate, Noted, RolledOut, Side
 from optimizer.engine.journal.store import Journal
@@ -17,6 +16,7 @@ from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.caching import CacheDiscounts
 from optimizer.engine.scoring.evaluator import Case, Evaluator
 from optimizer.engine.verdict import gate, power, rounds
+from optimizer.engine.verdict.final import comparison_verdict
 from optimizer.engine.verdict.harms import Harms
 from optimizer.engine.verdict.pairs import Pairs
 from optimizer.engine.verdict.slices import find_slices
@@ -71,17 +71,51 @@ def _with_fair_costs(journal: Journal) -> Comparison:
 
 def conclude(evaluator: Evaluator, splits: Splits, harms: Harms, options: Options) -> Comparison:
     """Once both sides have run on every task."""
-    found = _by_interval(evaluator, splits, harms)
-    if not options.fail_if_worse or found.verdict is None:
+    pairs = _pairs(evaluator, splits)
+    held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
+    for notice in [*held.notices, *_learnt_notice(splits, pairs)]:
+        evaluator.journal.append(Noted(notice))
+    # Tasks that were learnt from are no evidence of a gain, but they do show that the metric works.
+    unmeasured = pairs.unmeasured if held.graded else held.unmeasured
+    gain = held.gain() if held.graded else None
+    parts, slices = (harms.parts(held.all), harms.slices(held.all)) if gain else ((), ())
+    is_harmed = any(row.harmed for row in parts + slices)
+    verdict = comparison_verdict(gain, is_harmed) if gain and not unmeasured else None
+    decided = None
+    if options.fail_if_worse and verdict:
+        is_worse = verdict == "worse" or is_harmed
+        if is_worse or pairs.gain().low > 0:
+            decided = Gate(passed=not is_worse)
+        else:
+            # No plan can foresee the repeats, so only the user's own cap holds them.
+            evaluator.budget.rollouts = options.max_rollouts or sys.maxsize
+            decided = _repeat_differences(evaluator, splits)
+            verdict = verdict if decided.passed else "worse"
+    found = replace(
+        _with_fair_costs(evaluator.journal),
+        status="finished",
+        evidence=splits.evidence,
+        faults=pairs.faults,
+        commonest_fault=pairs.commonest_fault,
+        verdict=verdict,
+        unmeasured=unmeasured,
+        gate=decided,
+    )
+    if gain is None:
         return found
-    is_worse = found.verdict == "worse" or any(row.harmed for row in found.parts + found.slices)
-    if is_worse or _pairs(evaluator, splits).gain().low > 0:
-        return replace(found, gate=Gate(passed=not is_worse))
-    # No plan can foresee the repeats, so only the user's own cap holds them.
-    evaluator.budget.rollouts = options.max_rollouts or sys.maxsize
-    decided = _repeat_differences(evaluator, splits)
-    found = _by_interval(evaluator, splits, harms)  # For what the repeats have used.
-    return replace(found, verdict=found.verdict if decided.passed else "worse", gate=decided)
+    score_a, score_b = held.scores
+    return replace(
+        found,
+        parts=parts,
+        slices=slices,
+        a=replace(found.a, score=score_a),
+        b=replace(found.b, score=score_b),
+        gain=gain,
+        judged=summary.judged(evaluator.journal, gain),
+        fixed=pairs.fixed,
+        broken=pairs.broken,
+        served=splits.served_before(held.tasks),
+    )
 
 
 def _repeat_differences(evaluator: Evaluator, splits: Splits) -> Gate:
@@ -99,42 +133,6 @@ def _repeat_differences(evaluator: Evaluator, splits: Splits) -> Gate:
     group_sizes = Counter(splits.leaders.values())
     weights = {task: 1 / group_sizes.get(splits.leaders.get(task, task), 1) for task in splits.test}
     return gate.decide(scores(sweep.cases(splits)), repeat, weights)
-
-
-def _by_interval(evaluator: Evaluator, splits: Splits, harms: Harms) -> Comparison:
-    pairs = _pairs(evaluator, splits)
-    held = _pairs(evaluator, splits.held_out) if splits.learnt and splits.evidence == "held_out" else pairs
-    for notice in [*held.notices, *_learnt_notice(splits, pairs)]:
-        evaluator.journal.append(Noted(notice))
-    found = replace(
-        _with_fair_costs(evaluator.journal),
-        status="finished",
-        evidence=splits.evidence,
-        faults=pairs.faults,
-        commonest_fault=pairs.commonest_fault,
-        verdict=None,
-        # Tasks that were learnt from are no evidence of a gain, but they do show that the metric works.
-        unmeasured=pairs.unmeasured if held.graded else held.unmeasured,
-    )
-    if not held.graded:
-        return found
-    gain = held.gain()
-    score_a, score_b = held.scores
-    parts, slices = harms.parts(held.all), harms.slices(held.all)
-    if_ahead: Literal["mixed", "better"] = "mixed" if any(row.harmed for row in parts + slices) else "better"
-    if not found.unmeasured:
-        found = replace(found, verdict=if_ahead if gain.low > 0 else "worse" if gain.high < 0 else "unclear")
-    return replace(
-        found,
-        parts=parts,
-        slices=slices,
-        a=replace(found.a, score=score_a),
-        b=replace(found.b, score=score_b),
-        gain=gain,
-        fixed=pairs.fixed,
-        broken=pairs.broken,
-        served=splits.served_before(held.tasks),
-    )
 
 
 def _pairs(evaluator: Evaluator, splits: Splits) -> Pairs:

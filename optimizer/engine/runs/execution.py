@@ -4,23 +4,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import zip_longest
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped
 from optimizer.core.files import write_files
 from optimizer.core.values import Status
-from optimizer.engine import reports, tracking
+from optimizer.engine import tracking
 from optimizer.engine.journal.events import Noted, Planned, Resumed, Spent, Started, StatusChanged
 from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
+from optimizer.engine.labels.store import Labels
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports.summary import spending
-from optimizer.engine.runs import live, pace, stored_tasks
+from optimizer.engine.runs import checking, live, loading, pace, stored_tasks
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import World
-from optimizer.engine.verdict import rounds
+from optimizer.engine.verdict import rounds, sample
 from optimizer.engine.verdict.splits import Splits
 
 AGAINST = "against"
@@ -49,6 +51,8 @@ def create(setup: Setup) -> Journal:
     )
     journal = setup.afterwards.enter_context(setup.caller.home.create(start, source.files))
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)
+    loading.store_ratings(setup.programs[-1], setup.caller.home, setup.run_id)
+    sample.record_aligned(journal, Labels(setup.caller.home).all())
     if setup.spent.model_calls:
         journal.append(Spent(setup.spent))
     for other in others:
@@ -79,7 +83,7 @@ def running(
             setup.workers,
         )
         if setup.kind != "evaluation":
-            stack.callback(_leave_report, journal)
+            stack.callback(checking.leave_report, journal)
             setup.afterwards.enter_context(tracking.follow(setup.caller.home, journal.folder.name))
         stack.enter_context(_recording_status(journal, setup))
         rounds.record_splits(journal, splits)
@@ -93,6 +97,7 @@ def running(
             for program in setup.programs
         ]
         yield live.sides(worlds, is_for_search=setup.kind == "optimization"), budget
+        checking.check_labels(journal, setup.caller.home)
 
 
 @contextmanager
@@ -116,14 +121,14 @@ def _recording_status(journal: Journal, setup: Setup) -> Iterator[None]:
         raise
 
 
-def _leave_report(journal: Journal) -> None:
-    with suppress(OSError, Outage):
-        (journal.folder / "report.html").write_text(reports.html(journal), "utf-8", "replace")
-
-
 def _seconds_run(journal: Journal) -> float:
-    """From each start to the last event before the next, which also measures a run that was killed."""
-    changes = journal.entries(kinds=(StatusChanged,))
-    starts = [entry for entry in changes if entry.event == StatusChanged("running")]
-    ends = [journal.time_before(start.seq) for start in starts[1:]] + [journal.time_before()]
-    return sum(end - start.time for start, end in zip(starts, ends, strict=False))
+    """From each start to its end. A run that was killed ended with its last event."""
+    changes = list(journal.entries(kinds=(StatusChanged,)))
+    total = 0.0
+    for change, after in zip_longest(changes, changes[1:]):
+        if change.event != StatusChanged("running"):
+            continue
+        was_killed = after is None or after.event == change.event
+        end = journal.time_before(after.seq if after else None) if was_killed else after.time
+        total += end - change.time
+    return total

@@ -68,6 +68,7 @@ class Live:
             notices=(*outcome.notices, *session.notices),
             named_models=self._named_models(calls, session.usage),
             stand_ins=self._stand_ins(calls),
+            judge=", ".join(sorted(session.judges)),
         )
         return outcome, session.usage
 

@@ -1,21 +1,19 @@
 """What can be done with a run's winner, or its best so far: show it, diff it, apply it."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 from optimizer.core.errors import Notice, UsageError
-from optimizer.engine import tracking
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
-from optimizer.engine.reports.summary import Summary, result, summarize
+from optimizer.engine.reports.summary import Summary, result
 from optimizer.engine.reports.wording import harms, needed
+from optimizer.engine.runs import checking
 
 
 def show(run_id: str, home: Home) -> Summary:
-    with home.open(run_id) as journal:
-        return replace(summarize(journal), mlflow_run_id=tracking.mlflow_run_id(home, run_id))
+    return checking.update(home, run_id)
 
 
 def diff(journal: Journal, prefix: str = "") -> str:
@@ -38,6 +36,7 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
 
     A patch cannot change the model, so a `Notice` names the one that the winner needs.
     """
+    checking.update(home, run_id)
     with home.open(run_id) as journal:
         found, start = result(journal), started(journal)
     chosen = found.challenger or found.winner
@@ -51,8 +50,9 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
             "Pass --force to apply it anyway."
         )
     if found.verdict not in ("improved", "cheaper") and not force:
+        whose = "by people's labels " if found.judged and found.judged.corrected else ""
         state = (
-            f"its verdict is {found.verdict or 'none'}"
+            f"{whose}its verdict is {found.verdict or 'none'}"
             if found.status == "finished"
             else f"it is {found.status}"
         )

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.events import Decided, Noted, RolledOut
 from optimizer.engine.journal.store import Journal
+from optimizer.engine.reports.summary import JUDGE
 
 WITHOUT_ANY_CALL = 6
 WITH_OTHER_CALLS = 30
@@ -27,6 +28,7 @@ class ModelWatch:
         self._asked: dict[str, set[str]] = defaultdict(set)
         """For each named model, what those rollouts asked for instead."""
         self._stands_for: dict[str, set[str]] = defaultdict(set)
+        self._has_judge = False
 
     @property
     def merges_models(self) -> bool:
@@ -36,6 +38,9 @@ class ModelWatch:
     def see(self, record: RolledOut) -> None:
         outcome = record.outcome
         with self._lock:
+            if outcome.judge and not self._has_judge:
+                self._has_judge = True
+                self._journal.append(Decided(JUDGE, outcome.judge))
             for name, model in outcome.stand_ins.items():
                 self._stands_for[model].add(name)
             for named, was_called in outcome.named_models.items():

@@ -53,7 +53,14 @@ def _differences(result: Result | Comparison) -> dict[str, float | None]:
             found |= {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
     if result.faults:
         found |= {f"{side}_faults": count for side, count in asdict(result.faults).items()}
-    return found | _breakdown(result)
+    return found | _breakdown(result) | _judge(result)
+
+
+def _judge(summary: Summary) -> dict[str, float | None]:
+    if not (judged := summary.judged):
+        return {}
+    gain = judged.gain.mean if judged.gain else None
+    return {"judge_labels": judged.labels, "judge_agreement": judged.agreement, "judge_gain": gain}
 
 
 def _breakdown(summary: Summary) -> dict[str, float | None]:
@@ -127,9 +134,8 @@ def settle(family: Family, journal: Journal, summary: Summary, state: Status, ca
     usage = spending(journal)[0]
     parent.measure(asdict(usage), at, usage.rollouts)
     if isinstance(summary, Evaluation):
-        parent.measure(
-            {"score": summary.score, "faults": summary.faults} | _breakdown(summary), at, usage.rollouts
-        )
+        figures = {"score": summary.score, "faults": summary.faults}
+        parent.measure(figures | _breakdown(summary) | _judge(summary), at, usage.rollouts)
     if isinstance(summary, Result):
         # MLflow shows a metric's last point as its value.
         best = {f"{event.split}_score": event.score for event in journal.all(Validated) if event.best}

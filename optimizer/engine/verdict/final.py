@@ -5,16 +5,26 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from optimizer.core.errors import BudgetSpent
-from optimizer.engine.journal.events import Concluded, Contender, Gain, Noted, RolledOut, Saving, Verdict
+from optimizer.engine.journal.events import (
+    Concluded,
+    Contender,
+    Gain,
+    Noted,
+    Ranking,
+    RolledOut,
+    Saving,
+    Verdict,
+)
 from optimizer.engine.options import Options
 from optimizer.engine.reports.faults import is_reference, unmeasured
 from optimizer.engine.reports.numbers import counted
-from optimizer.engine.reports.summary import so_far
+from optimizer.engine.reports.summary import judged, so_far
 from optimizer.engine.reports.wording import named
 from optimizer.engine.scoring import agreement
 from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import power, rounds
+from optimizer.engine.verdict.correction import USUAL_SAMPLE
 from optimizer.engine.verdict.harms import RESERVED_PAIRS, Harms
 from optimizer.engine.verdict.interval import quantile
 from optimizer.engine.verdict.pairs import Pairs
@@ -61,6 +71,12 @@ class Look:
         return max(needs, default=power.FEWEST_PAIRS)
 
 
+def comparison_verdict(gain: Gain, is_harmed: bool) -> Ranking:
+    if gain.low > 0:
+        return "mixed" if is_harmed else "better"
+    return "worse" if gain.high < 0 else "unclear"
+
+
 class FinalTest:
     def __init__(
         self, evaluator: Evaluator, splits: Splits, options: Options, challenger: Candidate, harms: Harms
@@ -76,6 +92,12 @@ class FinalTest:
         self.pairs = Pairs(splits.evidence, splits.leaders, measure(options))
         self.harms = harms
         self.stopped_early = False
+
+    @property
+    def has_judge(self) -> bool:
+        """By the search's rollouts, so that a resume in the midst of the test finds the same schedule."""
+        records = self.journal.all(RolledOut, steps=False) if judged(self.journal) else ()
+        return any(record.outcome.judge for record in records if record.phase != "test")
 
     def conclude(self, stop_reason: str | None) -> Concluded:
         look = self._run() if self.challenger.id != self.baseline.id else None
@@ -111,6 +133,7 @@ class FinalTest:
             winner=old if verdict in (None, "no_gain") else new,
             challenger=new,
             gain=look.gain,
+            judged=judged(self.journal, look.gain),
             saving=look.saving,
             served=self.splits.served_before(self.pairs.tasks),
             parts=self.harms.parts(self.pairs.all),
@@ -118,7 +141,7 @@ class FinalTest:
             stopped_early=self.stopped_early,
             more_pairs=look.more_pairs(self.pairs.weight, next_alpha) if unsettled else None,
         )
-        return Concluded(result, self.pairs.fixed, self.pairs.broken)
+        return Concluded(result, self.pairs.fixed, self.pairs.broken, look.tail)
 
     def _unmeasured(self) -> str | None:
         if not self.pairs.ran:
@@ -137,11 +160,13 @@ class FinalTest:
         return unmeasured([own, others], len({record.task for record in records}))
 
     def _verdict(self, look: Look) -> Verdict:
-        """A confirmed winner must also have harmed nothing."""
-        if look.verdict not in ("improved", "cheaper"):
+        """A confirmed winner must also have harmed nothing, and so must one that labels may yet confirm."""
+        is_confirmed = look.verdict in ("improved", "cheaper")
+        if is_confirmed or (look.verdict == "unconfirmed" and judged(self.journal)):
+            with suppress(BudgetSpent):
+                self._look_for_harms()
+        if not is_confirmed:
             return look.verdict
-        with suppress(BudgetSpent):
-            self._look_for_harms()
         if self.harms.any_confirmed(self.pairs.all):
             return "mixed"
         if untested := self.harms.untested(self.harms.slices(self.pairs.all)):
@@ -203,6 +228,8 @@ class FinalTest:
         self._collect(self.pairs, rounds.earlier_cases(self.journal, self.number))
         self._note_earlier_rounds()
         smallest = power.smallest_look(self.margin)
+        if self.has_judge:  # A winner that fools the judge would end the test with too few pairs to label.
+            smallest = max(smallest, USUAL_SAMPLE)
         return Schedule.of(splits, longest, self.pairs, self.number, smallest, rounds.alpha(self.journal))
 
     def _pay_for(self, cases: list[Case]) -> None:

@@ -30,7 +30,7 @@ def gain(
     It then imagines as many wins and losses as Agresti and Coull's does: about two of each, not one.
     `effect` is the design effect: how many of the tasks count as one.
     """
-    imagined = NormalDist().inv_cdf(tail) ** 2 / 2 if rare_losses else 1.0
+    imagined = imagined_pairs(tail, rare_losses)
     scores = [score for own in pairs.values() for pair in own for score in pair]
     spread = 1.0 if rare_losses else max(max(scores) - min(scores) or 1.0, LEAST_SPREAD)
     by_task = [[after - before for before, after in own] for own in pairs.values()]
@@ -52,6 +52,11 @@ def gain(
     low = max(-1.0, min(centre - reach, mean))
     high = min(1.0, max(centre + reach, mean))
     return Gain(round(mean, 9), low, high, len(pairs), min(map(len, by_task)))
+
+
+def imagined_pairs(tail: float, rare_losses: bool) -> float:
+    """How many wins join the observed pairs, and as many losses."""
+    return NormalDist().inv_cdf(tail) ** 2 / 2 if rare_losses else 1.0
 
 
 def saving(

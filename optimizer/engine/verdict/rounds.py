@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from optimizer.core.errors import UsageError
 from optimizer.engine.journal.events import Concluded, Decided, Result, RolledOut
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports.summary import SPLITS
+from optimizer.engine.reports.summary import SPLITS, conclusions
 from optimizer.engine.scoring.evaluator import Case
 from optimizer.engine.verdict.power import FEWEST_PAIRS
 from optimizer.engine.verdict.sequential import alpha_after
@@ -53,12 +53,12 @@ def next_round(journal: Journal, splits: Splits, cap: int) -> Splits:
 
 def to_settle(journal: Journal, splits: Splits) -> Result | None:
     """The last result, if more pairs can settle it. A raised budget then goes to them, not to the search."""
-    last = journal.last(Concluded)
-    if last is None or not last.result.more_pairs:
+    *_, last = None, *conclusions(journal)
+    if last is None or not last.more_pairs:
         return None
     groups = set(map(splits.group_of, unseen_tasks(journal, splits)))
-    enough = splits.evidence == "repeats" or last.result.more_pairs <= len(groups)
-    return last.result if enough else None
+    enough = splits.evidence == "repeats" or last.more_pairs <= len(groups)
+    return last if enough else None
 
 
 def unseen_tasks(journal: Journal, splits: Splits) -> list[str]:
@@ -122,7 +122,7 @@ def earlier_cases(journal: Journal, number: int) -> list[Case]:
 
 
 def failed_tests(journal: Journal) -> int:
-    results = (concluded.result for concluded in journal.all(Concluded))
+    results = conclusions(journal)
     return sum(bool(result.gain) and result.verdict not in ("improved", "cheaper") for result in results)
 
 
