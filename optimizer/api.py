@@ -7,6 +7,7 @@ An error is an `OptimizerError`, whose `run_id` names the run if one had begun.
 """
 
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,13 @@ from typing import Any, Literal, cast, overload
 
 from pydantic import TypeAdapter, ValidationError
 
-from optimizer.core.errors import UsageError
+from optimizer.core.errors import Notice, UsageError
 from optimizer.core.values import Target
 from optimizer.engine import reports, tracking
 from optimizer.engine.journal.events import Comparison, Event, Result
 from optimizer.engine.journal.home import Home
+from optimizer.engine.labels import items
+from optimizer.engine.labels.store import Item
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.reports.markdown import render
@@ -27,12 +30,13 @@ from optimizer.engine.runs import agent, finding, lifecycle, shipping
 from optimizer.engine.runs.agent import AgentResult, Answer
 from optimizer.engine.runs.finding import Findings
 from optimizer.engine.runs.forecast import Forecast
+from optimizer.engine.runs.labelling import BATCH, Sitting
 from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
-    "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Result", "answer",
-    "apply", "compare", "diff", "evaluate", "execute", "report", "resume", "run", "runs", "show", "sync",
-    "targets",
+    "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Item", "Result", "answer",
+    "apply", "compare", "diff", "evaluate", "execute", "export_labels", "import_labels", "label", "report",
+    "resume", "run", "runs", "show", "sync", "targets", "unlabelled",
 ]  # fmt: skip
 
 Location = str | Path
@@ -179,6 +183,48 @@ def report(run_id: str, *, markdown: bool = False, home: Location | None = None)
 def apply(run_id: str, *, force: bool = False, home: Location | None = None) -> list[Path]:
     """Write the winner into the program, and return the files that changed."""
     return shipping.apply(run_id, Home(home), force=force)
+
+
+def unlabelled(run_id: str, *, home: Location | None = None) -> list[Item]:
+    """A run's outputs that lack a label, each with its `id` and `input`. Label them in this order."""
+    return [Item(item.input, item.output) for item in Sitting(Home(home), run_id).waiting()]
+
+
+def label(
+    run_id: str, labels: Mapping[str, bool | tuple[bool, str]], *, home: Location | None = None
+) -> Stored:
+    """Say for each item's id whether it is good, or that and why. Returns the run's result by its labels."""
+    answers = []
+    for item, given in labels.items():
+        match given:
+            case bool(good):
+                answers.append(items.Answer(str(item), good))
+            case (bool(good), str(why)):
+                answers.append(items.Answer(str(item), good, why))
+            case _:
+                raise UsageError(f'The label of {item} is {given!r}. Give True, False or (False, "why").')
+    sitting = Sitting(Home(home), run_id)
+    return _finished(sitting, sitting.add(answers))
+
+
+def export_labels(run_id: str, file: Location, *, count: int = BATCH, home: Location | None = None) -> None:
+    """Write a CSV file in which someone can label that many more of a run's outputs."""
+    Sitting(Home(home), run_id).export_file(Path(file), count)
+
+
+def import_labels(
+    run_id: str, file: Location, *, encoding: str | None = None, home: Location | None = None
+) -> Stored:
+    """Read that file back. Returns the run's result by its labels."""
+    sitting = Sitting(Home(home), run_id)
+    return _finished(sitting, sitting.import_file(Path(file), encoding))
+
+
+def _finished(sitting: Sitting, notices: Sequence[str]) -> Stored:
+    found = sitting.finish()
+    for notice in notices:
+        warnings.warn(notice, Notice, stacklevel=3)
+    return found
 
 
 def sync(run_id: str, *, home: Location | None = None) -> None:

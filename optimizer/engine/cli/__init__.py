@@ -10,7 +10,18 @@ from typing import Annotated, Any
 import typer
 
 from optimizer.core.errors import OptimizerError
-from optimizer.engine.cli import agent, bugs, doctor, optimization, project, removal, serve, stored, tasks
+from optimizer.engine.cli import (
+    agent,
+    bugs,
+    doctor,
+    label,
+    optimization,
+    project,
+    removal,
+    serve,
+    stored,
+    tasks,
+)
 from optimizer.worker.agent.terminal import printable
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
@@ -23,6 +34,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "eval": optimization.eval_command,
     "compare": optimization.compare_command,
     "show": stored.show_command,
+    "label": label.label_command,
     "apply": stored.apply_command,
     "runs": stored.runs_command,
     "rm": removal.rm_command,

@@ -93,12 +93,12 @@ def _read_path(path: Path, columns: Columns, decoder: Decoder) -> list[Task]:
             raise UsageError(f"{path}: no such file or folder. Check the path of the tasks.")
         if path.is_dir():
             return finish(read_folders(path, columns, decoder), path)
-        return finish(columns.tasks(_read_file(path, columns, decoder)), path.parent)
+        return finish(columns.tasks(read_file(path, columns, decoder)), path.parent)
     except OSError as error:
         raise UsageError(f"{error.filename or path}: cannot be read ({error.strerror or error}).") from None
 
 
-def _read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Record]:
+def read_file(path: Path, columns: Columns, decoder: Decoder) -> Iterator[Record]:
     suffix = path.suffix.lower()
     if suffix in _OTHER:
         raise UsageError(
