@@ -24,29 +24,30 @@ from optimizer.engine.verdict.wordings import words_of
 from tests.judging import Judging, final_test, labelled
 from tests.simulation import coin, lifted
 
-SITTINGS = (10, 20, 30, 40, 50, 60, 70, 85)
+SITTINGS = (10, 20, 30, 50, 85)
 """The pairs that are labelled by the end of each."""
 SETTINGS = {
-    "Only pleases the judge, 85 pairs": (Judging(coin, fools=0.8), 85),
-    "Is no better, 200 pairs in up to four looks": (Judging(coin), 200),
-    "Gains 20 points, 85 pairs": (Judging(lifted(0.5, 0.7)), 85),
-    "Gains 20 points, 200 pairs in up to four looks": (Judging(lifted(0.5, 0.7)), 200),
+    "Only pleases the judge, 85 pairs": (Judging(coin, fools=0.8), 85, 0),
+    "Is no better, 50 pairs and up to 200 while it is ahead": (Judging(coin), 50, 150),
+    "Gains 20 points, 85 pairs": (Judging(lifted(0.5, 0.7)), 85, 0),
+    "Gains 20 points, 200 pairs": (Judging(lifted(0.5, 0.7)), 200, 0),
 }
+"""Half of the baseline's outputs are good, and the judge is right nine times in ten unless it is fooled."""
 VERDICTS = {
     "judge": "The judge alone",
     "corrected": "Corrected by 50 pairs",
     "alone": "Those labels alone",
-    "sittings": "Corrected, after any of 8 sittings",
+    "sittings": "Corrected, after any of five sittings",
     "peeking": "Labels alone, after any of them",
 }
 
 
 def one_run(name: str, seed: int) -> Row:
     """Whether each way of deciding says `improved`."""
-    world, pairs = SETTINGS[name]
+    world, pairs, spare = SETTINGS[name]
     journal = MemoryJournal()
     with without_threads:
-        final_test(world, journal, pairs, seed)
+        final_test(world, journal, pairs, seed, spare)
     by_judge = summary.result(journal).verdict == "improved"
     labels = labelled(journal)
     by_people = [[float(labels[item].good) for item in pair] for pair in _items(journal)]

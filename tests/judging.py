@@ -35,13 +35,15 @@ class Judging(Simulated):
         return replace(outcome, score=max(score, is_fooled), output=output, judge="simulated"), usage
 
 
-def final_test(world: Simulated, journal: Journal, pairs: int, seed: int = 0, **fields: Any) -> None:
-    """Of a challenger that no search had to find. `fields` change the splits."""
-    given = tasks(pairs + 1)
+def final_test(
+    world: Simulated, journal: Journal, pairs: int, seed: int = 0, spare: int = 0, **fields: Any
+) -> None:
+    """Of a challenger that no search had to find. Unconfirmed, it goes on with the `spare` tasks."""
+    given = tasks(1 + pairs + spare)
     val, *test = (task.id for task in given)
-    splits = replace(Splits.all_test(test, 1), val=[val], **fields)
+    splits = replace(Splits.all_test(test[:pairs], 1), val=[val], spare=test[pairs:], **fields)
     rounds.record_splits(journal, splits)
-    budget = Budget(splits.reserved + 1, splits.reserved)
+    budget = Budget(1 + 2 * len(test), splits.reserved)
     with closing(Evaluator(world, journal, given, budget, seed, threading.Event())) as evaluator:
         baseline = evaluator.add({PROMPT.name: PROMPT.value}, [], "baseline")
         challenger = evaluator.add({PROMPT.name: "rule-1"}, [baseline], "reflection")

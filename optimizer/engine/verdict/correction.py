@@ -88,11 +88,9 @@ def _at_look(draws: Sequence[Draw], size: int, tail: float, rare_losses: bool) -
     predicted = _by_group(draws, attrgetter("judged"))
     judged = _by_group(draws[:size], attrgetter("judged"))
     imagined = imagined_pairs(tail, rare_losses)
-    likely = _by_group(draws[:size], attrgetter("likely"))
-    alike = max(_alike(words, predicted), _alike(words, likely))
 
     def estimate(lead: str) -> tuple[float, float, float]:
-        return _powered(predicted, judged, _by_group(draws[:size], attrgetter(lead)), imagined, alike, tail)
+        return _powered(predicted, judged, _by_group(draws[:size], attrgetter(lead)), words, imagined, tail)
 
     mean, low, high = estimate("likely")
     if not all(draw.is_labelled for draw in draws[:size]):
@@ -102,10 +100,11 @@ def _at_look(draws: Sequence[Draw], size: int, tail: float, rare_losses: bool) -
 
 
 ByGroup = dict[Hashable, float]
+Words = dict[Hashable, frozenset[str]]
 
 
 def _powered(
-    predicted: ByGroup, judged: ByGroup, labelled: ByGroup, imagined: float, alike: float, tail: float
+    predicted: ByGroup, judged: ByGroup, labelled: ByGroup, words: Words, imagined: float, tail: float
 ) -> tuple[float, float, float]:
     """The mean and its interval. `predicted` is the judge's lead on all pairs, `judged` on the labelled."""
     whole = [*(predicted[group] for group in labelled), 0.0, 0.0]
@@ -121,11 +120,13 @@ def _powered(
     mean = power * fmean(predicted.values()) + fmean(errors[:-2])
     centre = power * fmean(everywhere, all_weights) + fmean(errors, weights)
 
+    of_judge = power**2 * _covariance(everywhere, everywhere, all_weights)
+    of_errors = _covariance(errors, errors, weights)
     # The labelled pairs are among those that the judge scored, so the two terms vary together.
     together = 2 * power * _covariance(whole, errors, weights)
-    of_judge = max(0.0, power**2 * _covariance(everywhere, everywhere, all_weights) + together)
-    variance = _covariance(errors, errors, weights) / sum(weights) + of_judge / sum(all_weights)
-    variance += alike * _covariance(by_people, by_people, weights)
+    variance = of_errors / sum(weights) + max(0.0, of_judge + together) / sum(all_weights)
+    variance += of_judge * _alike(words, predicted)
+    variance += of_errors * _alike(words, dict(zip(labelled, errors[:-2], strict=True)))
     reach = quantile(sum(weights) - 1, tail) * math.sqrt(variance)
     return mean, centre - reach, centre + reach
 
@@ -135,7 +136,7 @@ def _covariance(ones: Sequence[float], others: Sequence[float], weights: Sequenc
     return fmean(products, weights) - fmean(ones, weights) * fmean(others, weights)
 
 
-def _alike(words: dict[Hashable, frozenset[str]], leads: ByGroup) -> float:
+def _alike(words: Words, leads: ByGroup) -> float:
     """What tasks that read alike and fare alike add to a mean's variance, as a share of one task's."""
     return (design_effect([words[group] for group in leads], list(leads.values())) - 1) / len(leads)
 

@@ -24,7 +24,6 @@ from optimizer.engine.scoring import agreement
 from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator
 from optimizer.engine.verdict import power, rounds
-from optimizer.engine.verdict.correction import USUAL_SAMPLE
 from optimizer.engine.verdict.harms import RESERVED_PAIRS, Harms
 from optimizer.engine.verdict.interval import quantile
 from optimizer.engine.verdict.pairs import Pairs
@@ -227,9 +226,9 @@ class FinalTest:
         longest = rounds.begin(self.journal, splits, self.number, left)
         self._collect(self.pairs, rounds.earlier_cases(self.journal, self.number))
         self._note_earlier_rounds()
-        smallest = power.smallest_look(self.margin)
-        if self.has_judge:  # A winner that fools the judge would end the test with too few pairs to label.
-            smallest = max(smallest, USUAL_SAMPLE)
+        # A judged test runs all its planned pairs. Stopping on the judge's word would leave people few
+        # pairs to label, and their labels a small share of the chance of a false verdict.
+        smallest = power.MOST_PAIRS if self.has_judge else power.smallest_look(self.margin)
         return Schedule.of(splits, longest, self.pairs, self.number, smallest, rounds.alpha(self.journal))
 
     def _pay_for(self, cases: list[Case]) -> None:
