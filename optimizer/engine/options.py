@@ -91,6 +91,9 @@ class Options:
     price: str | None = option(
         None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.", _ALL_RESUMED
     )
+    no_controls: bool = option(
+        False, "Do not score random examples and the nearest answer beside the winner.", "run"
+    )
     max_length: int | None = option(None, "Longest text of a rewrite, in characters.", "run", least=1)
     detect: float | None = option(None, "Size the final test to confirm this gain.", "run", least=0.001)
     minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.", "run")

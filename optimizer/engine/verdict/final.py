@@ -155,7 +155,7 @@ class FinalTest:
     def _unmeasured_search(self) -> str | None:
         records = [record for record in self.journal.all(RolledOut, steps=False) if not is_reference(record)]
         own = [record.outcome for record in records if record.candidate == self.baseline.id]
-        others = [record.outcome for record in records if record.candidate != self.baseline.id]
+        others = [record.outcome for record in records if record.candidate > self.baseline.id]
         return unmeasured([own, others], len({record.task for record in records}))
 
     def _verdict(self, look: Look) -> Verdict:
