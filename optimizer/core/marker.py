@@ -15,7 +15,7 @@ def optimize(value: T, /, *, choices: Sequence[T], name: str = ...) -> T: ...
 @overload
 def optimize(value: list[Any], /, *, examples: int, name: str = ...) -> list[dict[str, Any]]: ...
 @overload
-def optimize(value: T, /, *, keep: Sequence[str] = ..., name: str = ...) -> T: ...
+def optimize(value: T, /, *, keep: Sequence[str] = ..., examples: int = ..., name: str = ...) -> T: ...
 def optimize(
     value: Any,
     /,
@@ -29,8 +29,10 @@ def optimize(
 ) -> Any:
     """Mark a literal, a `File`, or a DSPy module or its class, to search over. Returns it unchanged.
 
-    A number needs `low` and `high`. With `choices` the value is one of them. `optimize([], examples=3)`
-    becomes up to three `{"input": ..., "output": ...}` from training rollouts that succeeded. Every rewrite
-    of a text keeps the passages in `keep` to the letter; a Markdown heading stands for its whole section.
+    A number needs `low` and `high`. With `choices` the value is one of them. Every rewrite of a text keeps
+    the passages in `keep` to the letter; a Markdown heading stands for its whole section.
+
+    With `examples=3` the search may copy up to three training tasks, with their answers, into the value: into
+    a text as a block, and into a list or a pool, `File("pool.jsonl")`, as `{"input": ..., "output": ...}`.
     """
     return value

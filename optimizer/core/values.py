@@ -1,5 +1,7 @@
 """The values that cross between a program, its metric and the engine."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,14 +124,22 @@ class Access:
 
 @dataclass(frozen=True)
 class File:
-    """A text to give to `optimize`: a whole file, or with `key` one string in it.
+    """What to give to `optimize`: a whole file, with `key` one string in it, or a pool of examples.
 
-    `path` is relative to the file that names it. `key` is a dotted path in YAML, JSON or TOML, or a variable
-    in Python.
+    `path` is relative to the file that names it, also for `nearest` and `open`. `key` is a dotted path in
+    YAML, JSON or TOML, or a variable in Python.
     """
 
     path: str
     key: str | None = None
+    _folder: str = field(default="", init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        named_in = sys._getframe(2).f_globals.get("__file__") or ""
+        object.__setattr__(self, "_folder", os.path.dirname(named_in))
+
+    def __fspath__(self) -> str:
+        return os.path.join(self._folder, os.path.expanduser(self.path))
 
 
 @dataclass(frozen=True)
@@ -158,6 +168,8 @@ class Target:
     in_file: bool = False
     """Whether it was marked with `File`, so that `file` holds the text and not the marker."""
     key: str | None = None
+    inside: str | None = None
+    """For examples that are written into a text, that target's name."""
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def _job_options(options: Options) -> dict[str, Any]:
 
 
 def _code(source: Source) -> set[Path]:
-    named = {source.root / name for name in source.files}
+    # A pool may not exist yet.
+    named = {path for name in source.files if (path := source.root / name).exists()}
     settings = source.root / "pyproject.toml"  # It may say where the packages lie.
     return named | {settings} if _imports_from_elsewhere(source) and settings.is_file() else named
 

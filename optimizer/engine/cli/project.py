@@ -87,6 +87,8 @@ def targets_command(
             kind += f" from {target.low:g} to {target.high:g}"
         elif target.choices:
             kind += f" of {brief(target.choices)}"
+        elif target.kind == "examples":
+            kind += f", up to {target.high:g}"
         if target.keep:
             kind += f", {len(target.keep)} kept"
         place = f"{os.path.normpath(program.parent / target.file)}:{target.line}"

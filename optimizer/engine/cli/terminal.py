@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.text import Text
 
 from optimizer.core.values import Values
-from optimizer.worker.agent.terminal import as_text, printable
+from optimizer.engine.reports.changes import changed
+from optimizer.worker.agent.terminal import printable
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -40,12 +41,6 @@ def near(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def shown(value: Any) -> str:
-    if isinstance(value, list) and value:
-        return "\n".join(map(shown, value))
-    return as_text(value)
-
-
 def brief(value: Any, width: int = 70) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= width else text[: width - 1] + "…"
@@ -53,10 +48,8 @@ def brief(value: Any, width: int = 70) -> str:
 
 def changes(before: Values, after: Values) -> Iterator[Text]:
     """Each changed target as a coloured diff."""
-    for name, value in after.items():
-        if value != before.get(name):
-            yield styled(f"  {name}", "bold")
-            old, new = shown(before.get(name)).splitlines(), shown(value).splitlines()
-            for line in list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]:
-                if not line.startswith("@@"):
-                    yield styled(f"  {line[0]} {line[1:]}", {"-": "red", "+": "green"}.get(line[0], "dim"))
+    for name, old, new in changed(before, after):
+        yield styled(f"  {name}", "bold")
+        for line in list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]:
+            if not line.startswith("@@"):
+                yield styled(f"  {line[0]} {line[1:]}", {"-": "red", "+": "green"}.get(line[0], "dim"))

@@ -6,17 +6,47 @@ import re
 from typing import Any
 
 from optimizer.core.values import Values
+from optimizer.engine.reports.numbers import counted
+from optimizer.harness.examples import is_example
+
+LONGEST_LIST = 64
+SAMPLED = 5
+"""Of a longer list of examples, how many are shown."""
 
 
-def shown(value: Any) -> str:
-    """A text as it is, and any other value as JSON."""
+def shown(value: Any, *, whole: bool = False) -> str:
+    """A text as it is, examples line by line, and any other value as JSON."""
+    if _are_examples(value) and value:
+        return "\n".join(_lines(value)) if whole or len(value) <= LONGEST_LIST else _sampled(value, [])
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def changed(before: Values, after: Values) -> list[tuple[str, str, str]]:
     """The name, old text and new text of each target that differs."""
-    pairs = ((name, shown(before.get(name, "")), shown(value)) for name, value in after.items())
+    pairs = ((name, *_both(before.get(name, ""), value)) for name, value in after.items())
     return [(name, old, new) for name, old, new in pairs if old != new]
+
+
+def _both(old: Any, new: Any) -> tuple[str, str]:
+    if _are_examples(old) and _are_examples(new) and max(len(old), len(new)) > LONGEST_LIST:
+        return _sampled(old, new), _sampled(new, old)
+    return shown(old), shown(new)
+
+
+def _sampled(examples: list[Any], others: list[Any]) -> str:
+    """Their number, and a few of those that the others lack."""
+    known = set(_lines(others))
+    own = [line for line in _lines(examples) if line not in known]
+    more = [f"and {len(own) - SAMPLED:,} more"] if len(own) > SAMPLED else []
+    return "\n".join([counted(len(examples), "example"), *own[:SAMPLED], *more])
+
+
+def _are_examples(value: Any) -> bool:
+    return isinstance(value, list) and all(map(is_example, value))
+
+
+def _lines(examples: list[Any]) -> list[str]:
+    return [json.dumps(example, ensure_ascii=False) for example in examples]
 
 
 def unified(before: Values, after: Values) -> str:

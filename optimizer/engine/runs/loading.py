@@ -147,6 +147,7 @@ def inspect(
     origin, folder = _origin(source, declared, options, given)
     found = _recorded(resumed, origin, folder, options) if resumed else read_tasks(origin, folder, options)
     path = tasks_path(origin, folder)
+    _refuse_tasks_as_pool(source, path)
     runner.hide_tasks(found.tasks, path)
     transient = given is not None or (path is None and isinstance(origin, str))
     stand_in: StandIn | None = None if declared.has_metric else "judge" if options.goal else "exact"
@@ -159,6 +160,16 @@ def store_ratings(loaded: LoadedProgram, home: Home, run_id: str = "") -> None:
         Label(Item(rated.input, rated.reply), rated.good, rated.why, "log", run_id, loaded.source.entry)
         for rated in loaded.read.rated
     )
+
+
+def _refuse_tasks_as_pool(source: Source, tasks: Path | None) -> None:
+    for target in source.targets:
+        file = (source.folder / target.file).resolve()
+        if target.kind == "examples" and tasks and file == tasks.resolve():
+            raise UsageError(
+                f"{target.file} is both the tasks and a pool, which `optimize apply` would overwrite. "
+                'Give the pool a new file, as in File("pool.jsonl"): the search fills it from the tasks.'
+            )
 
 
 def inspect_older(

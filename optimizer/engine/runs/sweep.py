@@ -47,7 +47,7 @@ def swept(
     setup: Setup, resumed: Journal | None, splits: Splits, notices: Sequence[str]
 ) -> Iterator[Evaluator]:
     """Yields the evaluator once every side has run on every case."""
-    options, every = setup.options, cases(splits)
+    options, tasks, every = setup.options, setup.loaded.tasks, cases(splits)
     sides = [setup.programs[0], setup.programs[-1]] if setup.kind == "comparison" else [setup.loaded]
     rollouts = len(sides) * len(every)
     if rollouts > (options.max_rollouts or rollouts):
@@ -69,7 +69,7 @@ def swept(
     journal, stop = resumed or execution.create(setup), setup.caller.stop
     with (
         execution.running(journal, setup, splits, plan, [*setup.notices, *notices]) as (world, budget),
-        closing(Evaluator(world, journal, setup.loaded.tasks, budget, options.seed, stop)) as evaluator,
+        closing(Evaluator(world, journal, tasks, budget, options.seed, stop, splits.leaders)) as evaluator,
     ):
         candidates = [evaluator.add(side.source.baseline, [], "baseline") for side in sides]
         try:

@@ -69,7 +69,8 @@ def warnings(tracer: Tracer, records: Sequence[RolledOut]) -> list[str]:
         ]
     sent = tracer.sent({}, *(record.outcome.steps for record in records))
     unused = [target for target in tracer.targets if target.kind == "text" and target.name not in sent]
-    if unused and len(unused) == len(tracer.targets) and all(target.in_file for target in unused):
+    marked = [target for target in tracer.targets if not target.inside]
+    if unused and len(unused) == len(marked) and all(target.in_file for target in unused):
         raise UsageError(" ".join(map(unsent, unused)))
     return list(map(unsent, unused))
 

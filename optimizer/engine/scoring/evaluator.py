@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +17,7 @@ from optimizer.engine.journal.store import Journal
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.model_watch import ModelWatch
 from optimizer.engine.scoring.watch import Watch
+from optimizer.engine.scoring.withholding import Withholding
 
 T = TypeVar("T")
 Phase = Literal["train", "val", "test"]
@@ -97,6 +98,7 @@ class Evaluator:
         budget: Budget,
         seed: int,
         stop: threading.Event,
+        leaders: Mapping[str, str] | None = None,
     ) -> None:
         self.world = world
         self.journal = journal
@@ -106,6 +108,7 @@ class Evaluator:
         """Added to each case's occurrence in the journal. Raising it sets all earlier scores aside."""
         self._stop = stop
         self.tasks = {task.id: task for task in tasks}
+        self._withholding = Withholding(self.tasks, leaders or {})
         self.candidates: list[Candidate] = []
         self._by_values: dict[str, Candidate] = {}
         self._baselines: set[int] = set()
@@ -205,9 +208,10 @@ class Evaluator:
         # Every candidate meets a case with the same seed, which makes their scores pairs.
         seed = derive_seed(self.seed, task.id, occurrence)
         world = self.world.baseline if isinstance(self.world, Sides) and candidate.id == 0 else self.world
+        values = self._withholding.values_for(task, candidate.values)
         started = time.time()
         try:
-            outcome, usage = world.rollout(candidate.values, task, seed)
+            outcome, usage = world.rollout(values, task, seed)
         except LostRollout:
             if attempt == ATTEMPTS or self._stop.wait(0.2 * attempt):
                 raise

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from optimizer.core.values import Target
 from optimizer.engine.search.problem import Problem
+from optimizer.engine.search.proposers.examples import Examples, is_pool
 from optimizer.engine.search.proposers.reflection.reflector import PATIENCE
 from optimizer.engine.search.proposers.rewrite import Rewrite
 from optimizer.engine.search.proposers.shorten import Shorten
@@ -45,15 +46,17 @@ class Search:
         self.stop_reason: str | None = None
         self.writer = Writer(problem, self.training, self.evaluator)
         texts = [target for target in problem.targets if target.kind == "text"]
-        typed = [target for target in problem.targets if target.kind != "text"]
+        lists = [target for target in problem.targets if target.kind == "examples"]
+        settings = [target for target in problem.targets if target.kind not in ("text", "examples")]
         teacher = race.baseline if problem.options.move_to else None
         rewrites = texts and problem.options.optimizer != "tpe"
         self.rewrite = Rewrite(texts, self.writer, race, teacher) if rewrites else None
-        tune = Tune(typed, race, teacher) if typed else None
-        self.moves: dict[str, Move] = {_name(move): move for move in (self.rewrite, tune) if move}
-        self.openings: list[Opening] = []
+        tune = Tune(settings, race) if settings else None
+        examples = Examples(lists, race, teacher) if lists else None
+        self.moves: dict[str, Move] = {_name(move): move for move in (self.rewrite, tune, examples) if move}
+        self.openings: list[Opening] = [examples] if examples else []
         self._turns = Turns(self.evaluator, list(self.moves))
-        self._savers = cycle(self._saving_moves(texts if rewrites else [], typed))
+        self._savers = cycle(self._saving_moves(texts if rewrites else [], settings, lists))
         self._idle_turns = 0
         self._used_before = -1
 
@@ -85,13 +88,14 @@ class Search:
             self.stop_reason = "no_new_proposals"
         return self.stop_reason is not None
 
-    def _saving_moves(self, texts: Sequence[Target], typed: Sequence[Target]) -> list[Move]:
+    def _saving_moves(
+        self, texts: Sequence[Target], settings: Sequence[Target], lists: Sequence[Target]
+    ) -> list[Move]:
         race = self.race
         if race.costs is None or not self.problem.options.minimize:
             return []
-        examples = [target for target in typed if target.kind == "examples"]
-        settings = [target for target in typed if target.kind != "examples"]
-        moves: list[Move] = [Tune(settings, race, None)] if settings else []
+        examples = [target for target in lists if not is_pool(target)]  # A smaller pool saves nothing.
+        moves: list[Move] = [Tune(settings, race)] if settings else []
         moves += [Trim([*examples, *texts], self.writer, race), Shorten(texts, self.writer, race, race.costs)]
         return [move for move in moves if move.targets]
 

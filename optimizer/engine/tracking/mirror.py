@@ -154,7 +154,7 @@ class Mirror:
         run.tag(tags | {results.NAME: name})  # An earlier revision may have made it.
         run.set_params(event.values)  # MLflow cuts these short, so the files hold them whole.
         for target, file in safe_names(event.values).items():
-            run.attach(f"targets/{file}.txt", shown(event.values[target]))
+            run.attach(f"targets/{file}.txt", shown(event.values[target], whole=True))
         # The dashboard previews a .txt, and not a .diff.
         if event.id and (baseline := self.journal.get(events.Proposed, "0")):
             run.attach("changes.txt", unified(baseline.values, event.values))

@@ -7,6 +7,7 @@ from typing import Any
 from optimizer.core.values import Target
 from optimizer.engine.journal.events import Contender, Result, Started
 from optimizer.engine.journal.home import Home
+from optimizer.engine.program.targets.examples import whole
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.names import Names, aliased
 from optimizer.engine.tracking.runs import Run
@@ -28,16 +29,16 @@ def register(
     versions: dict[int, list[dict[str, str]]] = {0: [], result.winner.candidate: []}
     winner = result.winner
     for target in (target for target in started.targets if target.kind == "text"):
-        prompt = names.claim(target, template(target, target.value))
+        prompt = names.claim(target, template(target, whole(target, started.targets, {})))
         name, listed = prompt.name, prompt.tags.get(_EXPERIMENTS, ",")
         if f",{family.experiment}," not in listed:
             client.set_prompt_tag(name, _EXPERIMENTS, f"{listed}{family.experiment},")
-        base_text = template(target, result.baseline.values.get(target.name, target.value))
+        base_text = template(target, whole(target, started.targets, result.baseline.values))
         baseline = won = _find(client, name, base_text) or client.create_prompt_version(
             name, base_text, _line("Baseline", started, result.baseline)
         )
         tested = result.challenger or winner
-        text = template(target, tested.values.get(target.name, target.value))
+        text = template(target, whole(target, started.targets, tested.values))
         line = _line(
             f"Winner ({result.verdict if stands and winner.candidate else 'withdrawn'})", started, tested
         )

@@ -73,11 +73,11 @@ def test_a_label_that_the_model_never_gives_still_gets_an_example(tmp_path):
     assert all(each["input"].startswith("train") for each in shots)
 
 
-def test_examples_are_successes_if_outputs_are_not_labels(tmp_path):
+def test_examples_are_successes_first_if_outputs_say_more_than_the_label(tmp_path):
     world = Classifier(None)
     world.answer = "It is {}."
     _, candidates, _ = search(tmp_path, world, SHOTS)
-    assert {shot["output"] for each in candidates for shot in each.values["shots"]} == {"It is easy."}
+    assert {shot["output"] for shot in candidates[1].values["shots"]} == {"It is easy."}
 
 
 def test_a_small_reflector_first_describes_each_label_from_training_tasks(tmp_path):

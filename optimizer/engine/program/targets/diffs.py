@@ -21,7 +21,8 @@ def file_diff(path: str, old: bytes, new: bytes) -> str:
     )
     try:
         tab = "\t" * (" " in path)
-        return f"{head}--- {before}{tab}\n+++ {after}{tab}\n{hunks.decode()}"
+        # Without git's own head, lines that are added to an empty file also make one that does not exist.
+        return f"{head if old else ''}--- {before}{tab}\n+++ {after}{tab}\n{hunks.decode()}"
     except UnicodeDecodeError:
         return head + _binary(old, new)
 

@@ -17,6 +17,7 @@ _LATEX = re.compile(r"\\[a-zA-Z]+(?:\{\w*\})+")
 _LATEX_TAG = re.compile(r"\\[a-zA-Z]+\{\{")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[-#0+]*\d*(?:\.\d+)?[sdifrgx]")
 _DOLLAR = re.compile(rf"\$(?:{_NAME}|\{{{_NAME}\}})")
+_SIGNS = {"%": _PERCENT, "$": _DOLLAR}
 MUSTACHE = re.compile(rf"\{{\{{-?\s*[.$@&]?{_PATH}(?:\s+\${_NAME})*\s*(?:\|[^{{}}]*)?\}}\}}|\{{%[^{{}}]*%\}}")
 
 
@@ -68,16 +69,23 @@ def protect(target: Target, text: str) -> tuple[str, list[str]]:
     if target.jinja:
         return text, jinja.tags(text)
     tags = MUSTACHE.findall(_LATEX_TAG.sub("", text))
-    for sign, pattern in (("%", _PERCENT), ("$", _DOLLAR)):
-        if kept and all(map(pattern.fullmatch, kept)):
-            escaped = re.escape(sign)
-            tokens = re.compile(f"{escaped}{escaped}|({pattern.pattern})|{escaped}")
-            protected, fields = _protect_sign(text, tokens, sign)
-            return protected, fields + tags
+    if sign := doubled_signs(target):
+        escaped = re.escape(sign)
+        tokens = re.compile(f"{escaped}{escaped}|({_SIGNS[sign].pattern})|{escaped}")
+        protected, fields = _protect_sign(text, tokens, sign)
+        return protected, fields + tags
     found = [each for each in kept if each in text]
     if any(map(_NAMED.fullmatch, kept)):
         found += _NAMED.findall(_LATEX.sub("", text))
     return text, found + tags
+
+
+def doubled_signs(target: Target) -> str:
+    """The signs that stay text only if they are written twice, once for each time that it is filled."""
+    kept = target.placeholders
+    if target.template:
+        return "{}{}" if any(field.startswith("{{") for field in kept) else "{}"
+    return next((sign for sign, pattern in _SIGNS.items() if kept and all(map(pattern.fullmatch, kept))), "")
 
 
 def _protect_sign(text: str, tokens: re.Pattern[str], sign: str) -> tuple[str, list[str]]:

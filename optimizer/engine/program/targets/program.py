@@ -47,6 +47,7 @@ def read_program(
     }
     marked, dspy_modules = _read(project, files)
     _refuse_overlaps(top, marked)
+    marked = _unique([part for each in marked for part in each.with_examples()])
     return Source(
         root=top,
         entry=entry,
@@ -73,11 +74,16 @@ def _refuse_overlaps(root: Path, marked: list[Marked]) -> None:
     for one, other in combinations(marked, 2):
         if not (one.target.in_file or other.target.in_file):
             continue
-        if overlap(one.site, other.site) and (root / one.target.file).samefile(root / other.target.file):
+        if overlap(one.site, other.site) and _same_file(root / one.target.file, root / other.target.file):
             raise UsageError(
                 f'{other.target.file}, line {other.target.line}: "{one.target.name}" and '
                 f'"{other.target.name}" both mark this text. Remove one of the two markers.'
             )
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    """A pool may not exist yet."""
+    return one.samefile(other) if one.exists() and other.exists() else one == other
 
 
 def _markers(project: Project) -> Iterator[tuple[Module, ast.expr]]:

@@ -33,7 +33,8 @@ def apply(
                 f'{path}: the target "{name}" is no longer there, so nothing was written. '
                 "Put it back, or start a new run."
             )
-        if same(target.value, value) or same(target.value, source.sites[name].stored(value)):
+        stored = value if target.inside else source.sites[name].stored(value)
+        if same(target.value, value) or same(target.value, stored):
             continue
         if not same(target.value, baseline.get(name)):
             raise UsageError(
@@ -43,7 +44,8 @@ def apply(
         changes[name] = value
     patch = source.patch(changes)
     for file in patch:
-        if (source.root / file).read_bytes() != source.files[file]:
+        written = source.root / file
+        if (written.read_bytes() if written.exists() else b"") != source.files[file]:
             raise UsageError(f"{file} changed just now, so nothing was written. Try again.")
     try:
         write_files({source.root / file: content for file, content in patch.items()})

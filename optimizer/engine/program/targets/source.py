@@ -10,6 +10,7 @@ from pathlib import Path
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Access, Target, Values
 from optimizer.engine.program.targets.diffs import file_diff
+from optimizer.engine.program.targets.examples import whole
 from optimizer.engine.program.targets.python.sites import Edit, Place
 from optimizer.sandbox.python import Python
 
@@ -128,8 +129,9 @@ class Source:
             raise UsageError(f'{self.entry} has no target "{min(unknown)}". It has: {", ".join(self.sites)}.')
         edits: dict[str, set[Edit]] = defaultdict(set)
         for target in self.targets:
-            if not same(value := values.get(target.name, target.value), target.value):
-                edits[self.file_of(target)].update(self.sites[target.name].edits(value))
+            old, new = (whole(target, self.targets, given) for given in ({}, values))
+            if not target.inside and not same(new, old):
+                edits[self.file_of(target)].update(self.sites[target.name].edits(new))
         patched = {}
         for file, changes in edits.items():
             data = self.files[file]

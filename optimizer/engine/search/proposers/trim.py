@@ -14,7 +14,7 @@ from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt
 
 SMALLEST_CUT = 0.03
-"""Of all the candidate's text. A smaller one is not worth a race."""
+"""Of all that may be cut. A smaller one is not worth a race."""
 FEWEST_PARTS = 4
 _BOUNDARIES = (r"(?<=\n\n)(?!\n)", r"(?<=\n)(?!\n)", r"(?<=\n)(?!\n)|(?<=[^\d\s][.!?] )|(?<=[。！？])(?!\n)")
 """Between paragraphs, lines and sentences."""
@@ -40,8 +40,9 @@ class Trim:
     def turn(self) -> Attempt:
         parent = self.race.best
         cuts = [cut for target in self.targets for cut in _cuts(target, parent.values[target.name])]
+        length = len(json.dumps([parent.values[target.name] for target in self.targets]))
         for cut in sorted(cuts, key=_size, reverse=True):
-            if _size(cut) < SMALLEST_CUT * parent.length:
+            if _size(cut) < SMALLEST_CUT * length:
                 break
             needed = self._needed[cut.target.name]
             if any(parts <= cut.parts for parts in needed):

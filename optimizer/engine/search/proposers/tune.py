@@ -1,12 +1,11 @@
-"""The move that changes numbers, choices and examples: Optuna's TPE suggests them, and they are raced."""
+"""The move that changes numbers and choices: Optuna's TPE suggests them, and they are raced."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from optimizer.core.values import Target, Values
-from optimizer.engine.scoring.evaluator import Candidate, derive_seed
-from optimizer.engine.search.proposers.examples import DRAWS, Examples
+from optimizer.engine.scoring.evaluator import derive_seed
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt
 
@@ -20,40 +19,29 @@ class Tune:
     """TPE is told each setting's score relative to its parent's, so that a rewrite of the text between
     two trials is not credited to the numbers."""
 
-    def __init__(self, targets: Sequence[Target], race: Race, teacher: Candidate | None) -> None:
+    def __init__(self, targets: Sequence[Target], race: Race) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.targets = targets
         self.race = race
         self.evaluator = race.evaluator
-        self._examples = Examples(race.training)
-        self._teacher = teacher
         # A later epoch would otherwise draw the settings that the first has tried.
         seed = derive_seed(self.evaluator.seed, "tpe") + self.evaluator.epoch.number
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._worth: dict[str, float] = {}
-        self._most_examples = {
-            target.name: int(target.high or 0) for target in targets if target.kind == "examples"
+        start = {
+            target.name: target.choices.index(target.value) if target.choices else target.value
+            for target in targets
         }
-        start: dict[str, Any] = {}
-        for target in targets:
-            if target.kind == "examples":
-                start |= {target.name: 0, f"{target.name}/draw": 0}
-            else:
-                start[target.name] = target.choices.index(target.value) if target.choices else target.value
         self._study.enqueue_trial(start)
         trial, _ = self._ask()
         self._study.tell(trial, 0.0)
-        if self._most_examples:
-            self._study.enqueue_trial(start | self._most_examples)
 
     def turn(self) -> Attempt:
-        """A child is judged on validation tasks only, since its examples are training tasks."""
         self.race.settle()
         parent = self.race.best
-        self._examples.gather(self._teacher or parent, max(self._most_examples.values(), default=0))
         for _ in range(TRIES):
             trial, settings = self._ask()
             if self.evaluator.find(parent.values | settings):
@@ -85,11 +73,7 @@ class Tune:
             return trial.suggest_categorical(name, (False, True))
         if target.kind == "int":
             return trial.suggest_int(name, int(low), int(high))
-        if target.kind == "float":
-            return _rounded(trial.suggest_float(name, low, high), low, high)
-        count = trial.suggest_int(name, 0, int(high))
-        draw = trial.suggest_categorical(f"{name}/draw", range(DRAWS))
-        return self._examples.choose(count, draw) or target.value
+        return _rounded(trial.suggest_float(name, low, high), low, high)
 
 
 def _rounded(value: float, low: float, high: float) -> float:

@@ -47,13 +47,13 @@ class PythonString:
         written: str = literal_value(self.module, self.node)
         return instructions(written) if self.documented else written
 
-    def target(self, named: Target, use: Use) -> Target:
+    def target(self, named: Target, use: Use, wording: str | None = None) -> Target:
         """A docstring is sent as it is, and libraries parse its list of parameters, which therefore stays."""
-        target = replace(named, value=self.text, line=self.node.lineno)
+        target = replace(named, value=self.text if wording is None else wording, line=self.node.lineno)
         if not self.documented:
             return as_used(target, use, self.site.fields)
         role = "tool description" if isinstance(self.documented, Function) else "description of a schema"
-        return replace(target, role=role, keep=tuple(filter(None, [passages.parameters(self.text)])))
+        return replace(target, role=role, keep=tuple(filter(None, [passages.parameters(target.value)])))
 
     @property
     def site(self) -> Site:

@@ -121,8 +121,8 @@ def _edit(site: KeyedString, value: str) -> Edit:
     raise OptimizerError(f"{document.file}, line {document.line(site.first)}: cannot hold {value[:60]!r}.")
 
 
-def escaped(value: str) -> str:
-    """A string in double quotes that JSON, YAML and TOML all read, with what is invisible as escapes."""
+def escaped(value: object) -> str:
+    """JSON, with what is invisible as escapes. YAML and TOML read a string that is written so, too."""
     quoted = json.dumps(value, ensure_ascii=False)
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda char: f"\\u{ord(char[0]):04x}", quoted)
 

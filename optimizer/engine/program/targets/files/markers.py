@@ -4,13 +4,14 @@ import ast
 import difflib
 import os
 import posixpath
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from optimizer.core.values import File, Target
-from optimizer.engine.program.targets import passages
-from optimizer.engine.program.targets.files import in_python
+from optimizer.engine.program.targets import examples, passages
+from optimizer.engine.program.targets.files import in_python, pool
 from optimizer.engine.program.targets.files.document import Document, WholeFile, with_plain_ends
 from optimizer.engine.program.targets.files.in_json import JsonString
 from optimizer.engine.program.targets.files.in_toml import TomlString
@@ -47,7 +48,8 @@ def named_file(project: Project, module: Module, marker: ast.expr) -> File | Non
     if not (isinstance(call, ast.Call) and project.is_ours(home, call.func, "File")):
         return None
     named = _arguments(project, home, call)
-    path = _locate(project.root, home, call, named.path)
+    is_pool = _is_pool(named, [keyword.arg for keyword in marker.keywords])
+    path = _locate(project.root, home, call, named.path, may_be_new=is_pool)
     if path.endswith(".py"):
         project.include(path)
     return replace(named, path=path)
@@ -55,7 +57,7 @@ def named_file(project: Project, module: Module, marker: ast.expr) -> File | Non
 
 def read_file_marker(uses: Uses, module: Module, marker: ast.Call, file: File) -> Marked:
     options = read_options(uses.project, module, marker)
-    if extra := options.keys() - {"name", "keep"}:
+    if extra := options.keys() - {"name", "keep", "examples"}:
         raise module.error(marker, f"{min(extra)}= does not apply to a File, which is text. Remove it.")
     name, guessed = options.get("name"), False
     if name is None and receivers(module, marker):
@@ -63,30 +65,52 @@ def read_file_marker(uses: Uses, module: Module, marker: ast.Call, file: File) -
     elif name is None:
         name, guessed = file.key or PurePosixPath(file.path).name.lstrip(".").partition(".")[0], True
     target = Target(name, "text", "", file.path, 1, in_file=True, key=file.key)
+    most = options.get("examples", 0)
+    read = _in_pool if _is_pool(file, options) else _in_python if file.path.endswith(".py") else _in_text
     try:
-        marked = _in_python(uses, target) if file.path.endswith(".py") else _in_text(uses, target)
+        marked = read(uses, target, most)
     except BadKey as error:
         raise module.error(marker, f"{file.path} {error}") from None
-    return Marked(with_kept(module, marker, marked.target, options.get("keep", ())), marked.site, guessed)
+    return replace(
+        marked, target=with_kept(module, marker, marked.target, options.get("keep", ())), guessed=guessed
+    )
 
 
-def _in_python(uses: Uses, target: Target) -> Marked:
+def _is_pool(file: File, options: Collection[str | None]) -> bool:
+    return "examples" in options and file.key is None and file.path.lower().endswith(pool.SUFFIXES)
+
+
+def _in_pool(uses: Uses, target: Target, most: int) -> Marked:
+    """One that does not exist yet is empty."""
+    project = uses.project
+    exists = (project.root / target.file).exists()
+    data = project.read(target.file) if exists else project.files.setdefault(target.file, b"")
+    found, site = pool.read(target.file, data)
+    return Marked(replace(target, kind="examples", value=found, high=most), site)
+
+
+def _in_python(uses: Uses, target: Target, most: int) -> Marked:
     if target.key is None:
         raise BadKey(
             'is code, which is never rewritten. Name the text by its variable or function: key="PROMPT".'
         )
     module = uses.project.include(target.file)
     string = in_python.find(module, target.key)
-    return Marked(string.target(target, uses.of(module, string.node)), string.site)
+    wording, block = examples.split(string.text) if most else (string.text, "")
+    target = string.target(target, uses.of(module, string.node), wording)
+    return Marked(target, string.site, most_examples=most, block=block)
 
 
-def _in_text(uses: Uses, target: Target) -> Marked:
+def _in_text(uses: Uses, target: Target, most: int) -> Marked:
     document = Document.of(target.file, uses.project.read(target.file))
     reader = FORMATS.get(PurePosixPath(target.file).suffix.lower())
     site: WholeFile | KeyedString
     if target.key is None:
         if reader:
-            raise BadKey('holds data, which a rewrite could break. Name one string in it: key="a.b".')
+            or_pool = " A pool of examples is a .jsonl file." if most else ""
+            raise BadKey(
+                f'holds data, which a rewrite could break. Name one string in it: key="a.b".{or_pool}'
+            )
         site = WholeFile(document)
         target = replace(target, value=with_plain_ends(document.text))
     elif reader or passages.yaml_front_matter(document.text):
@@ -94,7 +118,9 @@ def _in_text(uses: Uses, target: Target) -> Marked:
         target = replace(target, value=site.entry.value, line=document.line(site.first))
     else:
         raise BadKey("has no keys: it is not YAML, JSON, TOML or Python. Remove key= to mark all of it.")
-    return Marked(as_used(target, use_of(uses, target.file, target.key, target.value)), site)
+    wording, block = examples.split(target.value) if most else (target.value, "")
+    target = as_used(replace(target, value=wording), use_of(uses, target.file, target.key, wording))
+    return Marked(target, site, most_examples=most, block=block)
 
 
 def _arguments(project: Project, module: Module, call: ast.Call) -> File:
@@ -115,7 +141,7 @@ def _arguments(project: Project, module: Module, call: ast.Call) -> File:
         ) from None
 
 
-def _locate(root: Path, module: Module, call: ast.Call, path: str) -> str:
+def _locate(root: Path, module: Module, call: ast.Call, path: str, *, may_be_new: bool) -> str:
     """The file's path from the project's root."""
     full = os.path.normpath(root / posixpath.dirname(module.file) / os.path.expanduser(str(path)))
     if not all(PurePosixPath(one).is_relative_to(root) for one in (full, os.path.realpath(full))):
@@ -127,7 +153,7 @@ def _locate(root: Path, module: Module, call: ast.Call, path: str) -> str:
     file = PurePosixPath(full).relative_to(root).as_posix()
     if os.path.isdir(full):
         raise module.error(call, f'"{path}" is a folder. Mark each file in it with its own File(...).')
-    if not os.path.isfile(full):
+    if not os.path.isfile(full) and (os.path.lexists(full) or not may_be_new):
         raise module.error(call, f"there is no file {file}. {_mend(root, module, path, root / file)}")
     return file
 

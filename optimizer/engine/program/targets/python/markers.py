@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from optimizer.core.values import Target
-from optimizer.engine.program.targets import jinja, passages, placeholders
+from optimizer.engine.program.targets import examples, jinja, passages, placeholders
 from optimizer.engine.program.targets.python.imports import Local, Project, last_name
 from optimizer.engine.program.targets.python.literals import Field, scan
 from optimizer.engine.program.targets.python.modules import Definition, Module
 from optimizer.engine.program.targets.python.sites import Place, Site
 from optimizer.engine.program.targets.python.uses import Use, Uses, key_of, receivers, speaker, wrapper
+from optimizer.harness.examples import is_example
 
 _OPTIONS = ("name", "low", "high", "choices", "examples", "keep")
 
@@ -24,6 +25,15 @@ class Marked:
     site: Place
     guessed: bool = False
     """Whether the name was made up from the surroundings, and may be numbered to keep it unique."""
+    most_examples: int = 0
+    block: str = ""
+    """The examples that the text holds already. They are no part of the target's value."""
+
+    def with_examples(self) -> "list[Marked]":
+        """Itself, and the examples in its text if it may have any."""
+        if not self.most_examples:
+            return [self]
+        return [self, Marked(examples.target_in(self.target, self.block, self.most_examples), self.site)]
 
 
 def read_marker(uses: Uses, module: Module, call: ast.Call) -> Marked:
@@ -33,6 +43,10 @@ def read_marker(uses: Uses, module: Module, call: ast.Call) -> Marked:
     if any(isinstance(each, ast.JoinedStr) for each in module.ancestors(call)):
         raise module.error(call, "optimize() cannot stand inside an f-string. Assign it to a variable first.")
     value = literal_value(module, node)
+    most, block = 0, ""
+    if isinstance(value, str) and "choices" not in options and options.get("examples"):
+        most = options.pop("examples")
+        value, block = examples.split(value)
     if "name" in options:
         name, guessed = options.pop("name"), False
     else:
@@ -43,7 +57,7 @@ def read_marker(uses: Uses, module: Module, call: ast.Call) -> Marked:
         raise module.error(call, "an f-string cannot be one of several choices. Use plain strings.")
     target = as_used(target, uses.of(module, call), site.fields)
     target = with_kept(module, call, target, keep)
-    return Marked(target, site, guessed)
+    return Marked(target, site, guessed, most, block)
 
 
 def as_used(target: Target, use: Use, f_string: Sequence[Field] | None = None) -> Target:
@@ -99,6 +113,8 @@ def read_options(project: Project, module: Module, call: ast.Call) -> dict[str, 
     name = options.get("name", "unnamed")
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise module.error(call, 'name= must be one line of text, such as name="system".')
+    if type(most := options.get("examples", 1)) is not int or most < 1:
+        raise module.error(call, "examples= must be a whole number from 1 up, such as examples=3.")
     return options
 
 
@@ -180,11 +196,11 @@ def _typed(module: Module, call: ast.Call, target: Target, options: dict[str, An
         target = _number(module, call, target, options.pop("low", None), options.pop("high", None))
     elif isinstance(value, list):
         most = options.pop("examples", None)
-        if type(most) is not int or most < 1:
+        if most is None:
             raise module.error(
                 call, "a list is for few-shot examples. Say how many: optimize([], examples=3)."
             )
-        if not all(isinstance(each, dict) and {"input", "output"} <= each.keys() for each in value):
+        if not all(map(is_example, value)):
             raise module.error(call, 'each example must look like {"input": ..., "output": ...}.')
         target = replace(target, kind="examples", high=most)
     elif not isinstance(value, str):
