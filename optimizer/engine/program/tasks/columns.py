@@ -102,7 +102,10 @@ class Columns:
         if rows:
             self._fit(rows[0][0], [row for _, row in rows])
         if self.log:
-            records = self._requests(self.log, rows)
+            others = [record for record in records if not isinstance(record[1], dict)]
+            rows = self._requests(self.log, rows)
+            records = rows + others
+        self.ratings = Ratings([row for _, row in rows] if self._knows_logs else ())
         for place, value in records:
             if isinstance(value, dict):
                 yield place, self.task(place, value)
@@ -163,7 +166,6 @@ class Columns:
         """Choose the shape. A dotted path that leads nowhere in any row is taken for a slip."""
         names = list(dict.fromkeys(name for row in rows for name in row))
         shape = self.shape = self.shape or self._choose(place, names, need_input=True)
-        self.ratings = Ratings(rows if self._knows_logs else ())
         parts = [("input", column) for column in shape.inputs]
         for part, column in [*parts, ("expected", shape.expected), ("group", self._group)]:
             if column and column[1:] and all(find(row, column) is ABSENT for row in rows):

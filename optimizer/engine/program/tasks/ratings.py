@@ -27,7 +27,8 @@ _BAD = {
     "nothelpful", "downvote",
 }  # fmt: skip
 _SCALES = ((0, 1), (-1, 1), (1, 5), (1, 10))
-"""Good is the top third of the first that holds all ratings, and not good its bottom third."""
+"""Good is the top third of the first that holds the ratings, and not good its bottom third."""
+_MOST_STRAYS = 0.05
 
 
 class Rated(NamedTuple):
@@ -47,11 +48,14 @@ class Ratings:
     def __init__(self, rows: Sequence[Mapping[str, Any]] = ()) -> None:
         self._rows = rows
         self._seen: dict[str, list[Rated]] = {}
+        self._unread = 0
 
     def see(self, row: Mapping[str, Any], asked: Any, reply: Any) -> bool | None:
         """Keep the row's rating, if it has one, and return it."""
         fields = dict(_fields(row)) if self._column else {}
-        good = self._read(_value(fields.get(self._column)))
+        value = _value(fields.get(self._column))
+        good = self._read(value)
+        self._unread += value is not None and good is None
         if good is not None:
             key = json.dumps([asked, reply], sort_keys=True, default=str)
             self._seen.setdefault(key, []).append(Rated(asked, reply, good, _reason(fields, self._column)))
@@ -64,7 +68,7 @@ class Ratings:
 
     @property
     def notices(self) -> Iterator[str]:
-        if not self._seen:
+        if not (self._seen or self._unread):
             return
         rated = self.rated
         good = sum(one.good for one in rated)
@@ -72,6 +76,8 @@ class Ratings:
         yield f'The ratings in "{self._column}"{scale} are labels: {good:,} good, {len(rated) - good:,} not.'
         if contradicted := len(self._seen) - len(rated):
             yield f"Replies that were rated both ways get no label: {contradicted:,}."
+        if self._unread:
+            yield f"Ratings that are middling, or on no clear scale, get no label: {self._unread:,}."
 
     @cached_property
     def _values(self) -> list[tuple[str, bool | float]]:
@@ -86,17 +92,21 @@ class Ratings:
     @cached_property
     def _scale(self) -> tuple[int, int] | None:
         own = (value for name, value in self._values if name == self._column)
-        numbers = {value for value in own if not isinstance(value, bool)}
-        if not numbers or (numbers == {1} and _COUNTED.search(plain(self._column))):  # A thumb, or one star?
+        numbers = [value for value in own if not isinstance(value, bool)]
+        may_be_thumb_or_star = set(numbers) == {1} and _COUNTED.search(plain(self._column))
+        if not numbers or may_be_thumb_or_star:
             return None
-        # Where stars are counted, 0 stands for none given.
-        fitting = ((low, top) for low, top in _SCALES if all(low <= n <= top or not n for n in numbers))
-        return next(fitting, None)
+        for low, top in _SCALES:
+            # Where stars are counted, 0 stands for none given.
+            strays = sum(not low <= number <= top for number in numbers if number)
+            if strays <= _MOST_STRAYS * len(numbers):
+                return low, top
+        return None
 
     def _read(self, value: bool | float | None) -> bool | None:
         if value is None or isinstance(value, bool):
             return value
-        if self._scale is None or value < self._scale[0]:
+        if self._scale is None or not self._scale[0] <= value <= self._scale[1]:
             return None
         low, top = self._scale
         thirds = 3 * (value - low) / (top - low)

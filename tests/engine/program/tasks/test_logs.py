@@ -147,6 +147,7 @@ def test_a_file_without_replies_is_refused_that_flag(read):
     [
         ([5, 4, 3, 2, 1, 0, None], [True, True, None, False, False, None, None]),
         ([10, 7, 5, 4], [True, True, None, False]),
+        ([5] * 20 + [9], [True] * 20 + [None]),
         ([1, 0], [True, False]),
         ([1, 0, -1], [True, None, False]),
         ([1, 1], [None, None]),
