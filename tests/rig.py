@@ -76,7 +76,7 @@ class Server:
     """`optimize serve` in a process of its own. It keeps its port when started again."""
 
     def __init__(self, home: Path, environment: Mapping[str, str], *flags: str) -> None:
-        self.home, self.port, self.token, self._flags = home, 0, TOKEN, flags
+        self.home, self.port, self.token, self.flags = home, 0, TOKEN, flags
         self.environment = {
             **os.environ, "OPTIMIZE_HOME": str(home), "OPTIMIZE_API_TOKEN": TOKEN, "OPTIMIZE_TRACKING": "off",
             **environment,
@@ -86,7 +86,7 @@ class Server:
         self.start()
 
     def start(self) -> None:
-        command = [sys.executable, "-m", "optimizer", "serve", "--port", str(self.port), *self._flags]
+        command = [sys.executable, "-m", "optimizer", "serve", "--port", str(self.port), *self.flags]
         with open(self.log, "a") as log:
             self.process = subprocess.Popen(
                 command, env=self.environment, cwd=self.home, stdout=subprocess.PIPE, stderr=log, text=True

@@ -20,6 +20,7 @@ from optimizer_server import links, views
 from optimizer_server.guard import Guard, is_for_programs, problem, reply
 from optimizer_server.jobs import Jobs
 from optimizer_server.pages import rendering, routes
+from optimizer_server.privacy import Privacy
 from optimizer_server.queue import Ticket
 from optimizer_server.schemas import (
     LOCAL_OPTIONS,
@@ -61,7 +62,8 @@ def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def create_app(jobs: Jobs, token: str, settings: Settings) -> FastAPI:
     app = FastAPI(title="optimize serve", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
-    sessions = Sessions(token)
+    sessions = Sessions(token, jobs.queue)
+    app.add_middleware(Privacy, paths=jobs.paths)
     app.add_middleware(Guard, sessions=sessions, max_body_mb=settings.max_body_mb)
     for kind in (Refusal, OptimizerError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
@@ -115,7 +117,7 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
 
     @router.get("/{id}", response_model=Job, responses=_refusals(404))
     def get_job(id: str, request: Request) -> Response:
-        """Status, progress, pending interrupts and the link to MLflow."""
+        """Status, progress, any outage, pending interrupts and the link to MLflow."""
         return shown(queue.get(id), request)
 
     @router.delete("/{id}", responses=_refusals(404, 409))
@@ -131,7 +133,10 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
     def follow_job(
         id: str, request: Request, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0
     ) -> Response:
-        """The journal as server-sent events. When the job is neither queued nor running, `end` closes it."""
+        """The journal as server-sent events. When the job is neither queued nor running, `end` closes it.
+
+        An `outage` event says which model the job is waiting for, and is null when that is over.
+        """
         if home.has(queue.get(id).id):
             home.open(id).close()  # Damage can be told only before the stream begins.
         return streams.response(id, last_event_id, links.dashboard(request, settings.mlflow_url))
@@ -163,7 +168,7 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
 
     @router.post("/{id}/cancel", response_model=Job, responses=_refusals(404, 409))
     async def cancel_job(id: str, request: Request) -> Response:
-        """Stop a job and keep its best so far. It can be resumed."""
+        """Stop a job and keep its best so far, or its last verdict. It can be resumed."""
         return await anyio.to_thread.run_sync(lambda: shown(jobs.cancel(id), request), limiter=cancelling)
 
     @router.post("/{id}/resume", response_model=Job, responses=_refusals(400, 403, 404, 409, 413, 429))
@@ -175,7 +180,7 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
         "/{id}/interrupts/{interrupt_id:path}", response_model=Job, responses=_refusals(400, 404, 409, 413)
     )
     def answer_interrupt(id: str, interrupt_id: str, body: Answer, request: Request) -> Response:
-        """Approve or reject a pending interrupt. The agent then goes on."""
+        """Approve or reject a pending interrupt. The same answer may be sent again."""
         return shown(jobs.answer(id, interrupt_id, body), request)
 
     return router

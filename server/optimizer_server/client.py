@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from httpx2 import ServerSentEvent
 from pydantic import TypeAdapter
 
 from optimizer.core.errors import OptimizerError, Stopped, UsageError
@@ -69,7 +70,7 @@ def dry_run_remote(program: Path, options: Options, url: str, *, home: Home, sho
     body["options"]["dry_run"] = True
     job = server.submit(body)
     with _cancelled_by_signal(server, job):
-        [ending] = (json.loads(event.data) for event in server.events(job))
+        [ending] = (json.loads(event.data) for event in _events(server, job))
     if ending["status"] != "finished":
         raise _no_run(ending)
     return TypeAdapter(Forecast).validate_python(server.call("GET", f"jobs/{job}/result"))
@@ -109,7 +110,7 @@ def _follow(server: Connection, job: str, open_run: Callable[[Started], Journal]
     ending = {}
     with ExitStack() as stack:
         with _cancelled_by_signal(server, job), ExitStack() as claimed:
-            messages = (message for message in server.events(job) if message.event in (*KINDS, "end"))
+            messages = (message for message in _events(server, job) if message.event in (*KINDS, "end"))
             for number, message in enumerate(messages):
                 if message.event == "end":
                     ending = json.loads(message.data)
@@ -123,9 +124,19 @@ def _follow(server: Connection, job: str, open_run: Callable[[Started], Journal]
             raise _no_run(ending)
         if ending["status"] == "failed":
             raise OptimizerError(f"Job {job} failed: {ending['error']}")
+        if ending["error"]:
+            server.note(ending["error"])
         if ending["mlflow_url"]:
             server.note(f"MLflow: {ending['mlflow_url']}")
         return replace(summarize(journal), status=ending["status"], mlflow_run_id=ending["mlflow_run_id"])
+
+
+def _events(server: Connection, job: str) -> Iterator[ServerSentEvent]:
+    for event in server.events(job):
+        if event.event == "outage":
+            server.note(json.loads(event.data) or "The model is answering again.")
+        else:
+            yield event
 
 
 def _renamed(event: Event, run_id: str) -> Event:

@@ -16,6 +16,8 @@ class Ending:
     wait: float = 0
     """Seconds before a job that is queued again may start."""
     crashed: bool = False
+    refused: bool = False
+    """Whether the run would not go on as it was asked to, so that asking the same again is of no use."""
 
 
 def has_finished(home: Home, id: str, since: int) -> bool:

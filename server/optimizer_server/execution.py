@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped
 from optimizer.core.values import Status
@@ -13,11 +14,12 @@ from optimizer.engine.journal.events import StatusChanged
 from optimizer.engine.journal.home import Home, RunBusy
 from optimizer.engine.journal.store import encode
 from optimizer.engine.options import Options
-from optimizer.engine.runs import agent, lifecycle
+from optimizer.engine.runs import agent, lifecycle, resuming
 from optimizer.engine.runs.preparation import Caller
 from optimizer_server.admission import check_programs, run_options
 from optimizer_server.endings import Ending, has_finished
-from optimizer_server.queue import Ticket
+from optimizer_server.outages import Outages
+from optimizer_server.queue import RESUMED, Ticket
 from optimizer_server.schemas import RESUME_OPTIONS, Refusal
 from optimizer_server.settings import Allowance
 from optimizer_server.workspace import Upload, Workspace
@@ -50,27 +52,30 @@ def attempt(
                 workspace.unpack(upload)
             # Again, as this server may allow less than the one that accepted the job.
             check_programs(workspace.files, ticket.program, ticket.kind, ticket.options, allowance)
+            caller = Caller(home, stop=stop, on_outage=Outages(workspace).tell)
             if ticket.kind == "agent":
-                status, error = _run_agent(home, ticket, workspace)
+                status, error = _run_agent(caller, ticket, workspace)
             else:
-                status, error = _measure(home, ticket, workspace, ray, stop), ""
+                status, error = _measure(caller, ticket, workspace, ray), ""
     except RunBusy:
         return Ending("queued", wait=1)
     except (OptimizerError, Refusal, OSError) as raised:
-        status = "stopped" if isinstance(raised, Outage | Stopped | OSError) else "failed"
-        error = str(raised)
-        if has_finished(home, ticket.id, 0):
-            status = "finished"  # A resume was refused, and the result stands.
+        return _cut_short(home, ticket, workspace.relative(str(raised)), raised)
     return Ending(status, workspace.relative(error) if error and status != "paused" else None)
 
 
-def _measure(
-    home: Home, ticket: Ticket, workspace: Workspace, ray: str | None, stop: threading.Event
-) -> Status:
-    caller = Caller(home, stop=stop)
-    if home.has(ticket.id):
-        changes = {name: value for name, value in ticket.options.items() if name in RESUME_OPTIONS}
-        return lifecycle.resume(ticket.id, changes | {"ray": ray}, caller).status
+def _cut_short(home: Home, ticket: Ticket, cause: str, error: Exception) -> Ending:
+    refused = not isinstance(error, Outage | Stopped | OSError)
+    if has_finished(home, ticket.id, 0):
+        return Ending("finished", f"The search could not go on, and its result stands. {cause}", refused=True)
+    if refused and ticket.resumed:
+        return Ending("stopped", f"It could not go on as the last resume asked. {cause}", refused=True)
+    return Ending("failed" if refused else "stopped", cause)
+
+
+def _measure(caller: Caller, ticket: Ticket, workspace: Workspace, ray: str | None) -> Status:
+    if caller.home.has(ticket.id):
+        return lifecycle.resume(ticket.id, _changes(ticket) | {"ray": ray}, caller).status
     program = workspace.files / ticket.program
     options = replace(_options(ticket, workspace), ray=ray)
     if ticket.options.get("dry_run"):
@@ -80,8 +85,8 @@ def _measure(
     return lifecycle.start(ticket.kind, program, options, caller, against).status
 
 
-def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[Status, str]:
-    given = ticket.options
+def _run_agent(caller: Caller, ticket: Ticket, workspace: Workspace) -> tuple[Status, str]:
+    home, given = caller.home, ticket.options
     if not home.has(ticket.id):
         ended = agent.execute(
             workspace.files / ticket.program,
@@ -91,6 +96,7 @@ def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[Status
             approve=given.get("approve", ()),
             reject=given.get("reject", ()),
             sandboxed=True,
+            on_outage=caller.on_outage,
         )
         return ended.status, ended.message
     with home.open(ticket.id) as journal:
@@ -100,13 +106,24 @@ def _run_agent(home: Home, ticket: Ticket, workspace: Workspace) -> tuple[Status
     if last and (last.status == "failed" or (last.status == "paused" and not answers)):
         return last.status, last.message
     ended = agent.resume(
-        ticket.id, home=home, answers=answers, max_cost=given.get("max_cost"), max_time=given.get("max_time")
+        ticket.id, home=home, answers=answers, on_outage=caller.on_outage, **_changes(ticket)
     )
     return ended.status, ended.message
 
 
+def taken_by(ticket: Ticket, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a resume of its kind of run may change."""
+    names = resuming.AGENTS_CHANGES if ticket.kind == "agent" else RESUME_OPTIONS
+    return {name: value for name, value in options.items() if name in names}
+
+
+def _changes(ticket: Ticket) -> dict[str, Any]:
+    # Earlier releases put a resume's options among the job's own.
+    return taken_by(ticket, ticket.options.get(RESUMED, ticket.options))
+
+
 def _options(ticket: Ticket, workspace: Workspace) -> Options:
     # The upload is never the working folder: Ray would put that on its workers' import path.
-    options = run_options(ticket.options)
+    options = run_options(ticket.all_options)
     tasks = options.tasks and str(workspace.files / options.tasks)
     return replace(options, run_id=ticket.id, root=str(workspace.files), tasks=tasks)

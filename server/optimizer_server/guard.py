@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from optimizer.core.errors import Outage
 from optimizer_server.sessions import Sessions, is_from_elsewhere
 
 SMALL_BODY = 2**18
@@ -54,7 +55,11 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
-        if refusal := self._refusal(request):
+        try:
+            refusal = await self._refusal(request)
+        except Outage:
+            refusal = problem(503, "The server cannot reach its database to check this sign-in. Try again.")
+        if refusal:
             return await _refuse(refusal, receive, send)
         limit = ANONYMOUS_BODY if scope["path"] in _OPEN else self._limit
         if int(request.headers.get("content-length", 0)) > limit:
@@ -75,13 +80,13 @@ class Guard:
                     async with self._turn if takes_turn else nullcontext():
                         return await self._app(scope, _replaying(body, receive), send)
 
-    def _refusal(self, request: HTTPConnection) -> Response | None:
+    async def _refusal(self, request: HTTPConnection) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self._sessions.is_token(token.encode("latin-1")):
             return None
         path = request.scope["path"]
         reads = request.scope["method"] in ("GET", "HEAD")
-        if path in _OPEN or self._sessions.is_signed_in(request):
+        if path in _OPEN or await anyio.to_thread.run_sync(self._sessions.is_signed_in, request):
             if reads or not is_from_elsewhere(request):
                 return None
             return problem(403, "Another site's page sent this request. Use the service's own pages.")

@@ -8,19 +8,25 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
-from optimizer.engine.journal.events import Planned, StatusChanged
+from optimizer.core.errors import UsageError
+from optimizer.engine.journal.events import StatusChanged
 from optimizer.engine.journal.home import Home
+from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models, default_model
 from optimizer.engine.models.names import is_embedded
+from optimizer.engine.options import CAPS
 from optimizer.engine.program.python import examined
+from optimizer.engine.runs import resuming
 from optimizer_server import admission, deletion, execution, views
 from optimizer_server.children import Child
 from optimizer_server.dispatcher import Dispatcher
 from optimizer_server.endings import Ending
-from optimizer_server.queue import Queue, Ticket
+from optimizer_server.privacy import Paths
+from optimizer_server.queue import ACTIVE, RESUMED, Queue, Ticket
 from optimizer_server.schemas import Answer, Body, Refusal, Resumption, Submission
 from optimizer_server.settings import Allowance, Settings
 from optimizer_server.workspace import Upload
@@ -44,11 +50,12 @@ class Jobs:
         )
         self.queue = Queue(settings.database, home, limit=settings.max_queued)
         # Always named, so that no job is run by an environment that it uploaded.
-        python = settings.python or os.environ.get("OPTIMIZE_PYTHON") or sys.executable
+        python = examined(settings.python or os.environ.get("OPTIMIZE_PYTHON") or sys.executable, "--python")
+        self.paths = Paths(home, python, self.queue.name)
         self._environment = {
             "OPTIMIZE_HOME": str(home.path),
             "OPTIMIZE_ALLOWED_MODELS": ",".join(self._allowance.models),
-            "OPTIMIZE_PYTHON": examined(python, "--python").executable,
+            "OPTIMIZE_PYTHON": python.executable,
         }
         self._holding_upload = threading.Lock()
         """Jobs that start together would each have their files in memory."""
@@ -90,26 +97,31 @@ class Jobs:
         return ticket
 
     def resume(self, id: str, body: Resumption) -> Ticket:
-        ticket = self.queue.get(id)
-        options = _given(body.options)
-        admission.check_options(options, ticket.kind, self._allowance)
-        plan, mark = None, 0
-        if self.home.has(id):
-            with self.home.open(id) as journal:
-                plan, mark = journal.last(Planned), journal.last_seq(StatusChanged)
-        if ticket.kind == "agent":
-            if ticket.status in ("finished", "failed"):
-                raise Refusal(409, f"Job {id} has {ticket.status}, and an agent cannot go on from that.")
-        elif ticket.status == "finished" and not ticket.searches:
-            raise Refusal(409, f"Job {id} has finished, and has nothing left to do. Submit a new one.")
-        elif not _raises_a_cap(plan, options) and ticket.status == "finished":
-            example = '{"options": {"max_rollouts": N}}'
-            raise Refusal(409, f"Job {id} has finished. To search on, raise one of its caps: {example}")
+        """What can be told to fail is refused here. A later refusal, by the run, undoes the changes."""
+        ticket, changes, mark = self.queue.get(id), _given(body.options), 0
+        admission.check_options(changes, ticket.kind, self._allowance)
         if ticket.status == "paused":
             raise Refusal(409, f"Job {id} waits for an answer: POST /v1/jobs/{id}/interrupts/INTERRUPT_ID")
-        ticket = self.queue.resume(id, options, mark)
+        if ticket.status == "finished" and not ticket.searches:
+            raise Refusal(409, f"Job {id} has finished, and has nothing left to do. Submit a new one.")
+        if self.home.has(id):
+            with self.home.open(id) as journal:
+                mark = journal.last_seq(StatusChanged)
+                if ticket.status not in ACTIVE:
+                    _check_resume(journal, ticket, ticket.resumed | changes)
+        ticket = self.queue.resume(id, self._submitted(ticket), changes, mark)
         self.dispatcher.wake()
         return ticket
+
+    def _submitted(self, ticket: Ticket) -> dict[str, Any]:
+        """Its own options. Earlier releases put a resume's caps among them, which the fingerprint betrays."""
+        if ticket.status == "failed" and RESUMED not in ticket.options and not self.home.has(ticket.id):
+            upload = self.queue.files(ticket.id)
+            for added in chain.from_iterable(combinations(CAPS, count) for count in range(len(CAPS) + 1)):
+                options = {name: value for name, value in ticket.options.items() if name not in added}
+                if _fingerprint([ticket.kind, ticket.program, options, upload]) == ticket.fingerprint:
+                    return options
+        return ticket.options
 
     def answer(self, id: str, interrupt: str, body: Answer) -> Ticket:
         ticket = self.queue.get(id)
@@ -152,7 +164,7 @@ class Jobs:
 
     def _embedded(self, ticket: Ticket, upload: Upload) -> list[str]:
         """The embedded models that a job's options or its program name."""
-        names = [model for _, model in admission.models_named(ticket.options)]
+        names = [model for _, model in admission.models_named(ticket.all_options)]
         if not (ticket.options.get("model") or ticket.options.get("provider")):
             names.append(default_model(None))
         code = [text for path, text in upload["files"].items() if path.endswith(".py")]
@@ -164,12 +176,17 @@ class Jobs:
         ]
 
 
-def _raises_a_cap(plan: Planned | None, options: Mapping[str, Any]) -> bool:
-    caps = {name: cap for name in options if name.startswith("max_") and (cap := getattr(plan, name, None))}
-    for name, cap in caps.items():
-        if options[name] < cap:
-            raise Refusal(422, f"options.{name}: a resume can only raise it, and it is {cap:g}.")
-    return any(options[name] > cap for name, cap in caps.items())
+def _check_resume(journal: Journal, ticket: Ticket, changes: Mapping[str, Any]) -> None:
+    last = journal.last(StatusChanged)
+    if ticket.kind == "agent" and last and last.status == "failed":
+        raise Refusal(409, f"Job {ticket.id} has failed, and an agent cannot go on from that.")
+    try:
+        options = resuming.changed_options(journal, execution.taken_by(ticket, changes))
+    except UsageError as error:
+        raise Refusal(422, str(error)) from None
+    if ticket.status == "finished" and not resuming.raises_a_cap(journal, options):
+        example = '{"options": {"max_rollouts": N}}'
+        raise Refusal(409, f"Job {ticket.id} has finished. To search on, raise one of its caps: {example}")
 
 
 def _fingerprint(content: object) -> str:

@@ -15,12 +15,14 @@ from optimizer.core.errors import Outage, UsageError
 from optimizer.core.values import Status
 from optimizer.engine.journal.events import RunKind
 from optimizer.engine.journal.home import Home
-from optimizer_server.endings import Ending, record_cancel
+from optimizer_server.endings import Ending, has_finished, record_cancel
 from optimizer_server.schemas import Refusal
 
 FORMAT = 1
 SQLITE_FILE = "jobs.db"
 ACTIVE = ("queued", "running")
+RESUMED = "resumed"
+"""Among a job's options, what resumes have changed. They lie apart, so that a refusal can undo them."""
 
 
 class _Row(DeclarativeBase):
@@ -32,6 +34,12 @@ _service = sa.Table(
     _Row.metadata,
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("home", sa.Text, nullable=False),
+)
+_sign_outs = sa.Table(
+    "optimize_sign_outs",
+    _Row.metadata,
+    sa.Column("session", sa.Text, primary_key=True),
+    sa.Column("expiry", sa.BigInteger, nullable=False),
 )
 
 
@@ -71,6 +79,21 @@ class Ticket(_Row):
     @property
     def searches(self) -> bool:
         return self.kind == "optimization" and not self.options.get("dry_run")
+
+    @property
+    def resumed(self) -> dict[str, Any]:
+        return dict(self.options.get(RESUMED, {}))
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        return self.options | self.resumed
+
+    def was_resumed_with(self, changes: Mapping[str, Any]) -> bool:
+        return RESUMED in self.options and changes.items() <= self.resumed.items()
+
+    def undo_resumes(self) -> None:
+        """The journal keeps those of their changes that the run has taken."""
+        self.options = self.options | {RESUMED: {}}
 
 
 class Queue:
@@ -146,13 +169,24 @@ class Queue:
             return dict(json.loads(db.execute(sa.select(_Upload.files).filter_by(id=id)).scalar_one()))
 
     def page(
-        self, limit: int, cursor: int | None = None, status: Status | None = None
+        self,
+        limit: int,
+        cursor: int | None = None,
+        status: Status | None = None,
+        kind: RunKind | None = None,
+        search: str = "",
     ) -> tuple[list[Ticket], int | None]:
-        """Jobs, newest first, and the next page's cursor if there is one."""
+        """Jobs, newest first, and the next page's cursor if there is one. `search` is in a program or id."""
         query = sa.select(Ticket).order_by(Ticket.number.desc()).limit(limit + 1)
         query = query if cursor is None else query.where(Ticket.number < cursor)
+        query = query.filter_by(status=status) if status else query
+        query = query.filter_by(kind=kind) if kind else query
+        if search:
+            names = (Ticket.id, Ticket.program, Ticket.options["against"].as_string())
+            text = search.replace("\0", "")
+            query = query.where(sa.or_(*(name.icontains(text, autoescape=True) for name in names)))
         with self._transaction() as db:
-            found = list(db.scalars(query.filter_by(status=status) if status else query))
+            found = list(db.scalars(query))
         return found[:limit], found[limit - 1].number if len(found) > limit else None
 
     def running(self) -> list[Ticket]:
@@ -182,6 +216,8 @@ class Queue:
             if ticket.status != "running" or ticket.owner != taken.owner:
                 return None
             ticket.status, ticket.error = ending.status, ending.error
+            if ending.refused:
+                ticket.undo_resumes()
             if ticket.cancelling and ending.status != "finished":
                 self._cancel(ticket)
             elif ending.status == "paused" and ticket.answers.keys() != taken.answers.keys():
@@ -205,22 +241,30 @@ class Queue:
     def _cancel(self, ticket: Ticket) -> None:
         record_cancel(self._home, ticket.id)
         ticket.status, ticket.error = "cancelled", None
+        if has_finished(self._home, ticket.id, 0):  # A longer search had not begun.
+            ticket.status = "finished"
+            ticket.undo_resumes()
 
-    def resume(self, id: str, options: Mapping[str, Any], mark: int) -> Ticket:
+    def resume(self, id: str, submitted: Mapping[str, Any], changes: Mapping[str, Any], mark: int) -> Ticket:
         with self._changing(id) as (db, ticket):
+            if ticket.status in ACTIVE and ticket.was_resumed_with(changes) and not ticket.cancelling:
+                return ticket
             if ticket.status in ACTIVE:
                 raise Refusal(409, f"Job {id} is {ticket.status} already.")
             self._check_room(db)
             ticket.status, ticket.error = "queued", None
-            ticket.options = {**ticket.options, **options}
+            ticket.options = {**submitted, RESUMED: {**ticket.resumed, **changes}}
             ticket.mark, ticket.crashes, ticket.due = mark, 0, 0
             return ticket
 
     def answer(self, id: str, interrupt: str, answer: Mapping[str, Any]) -> Ticket:
         """Keep an answer until the journal has it. It is never refused for a full queue."""
         with self._changing(id) as (_, ticket):
-            if interrupt in ticket.answers:
-                raise Refusal(409, f"Interrupt {interrupt} has been answered already.")
+            if earlier := ticket.answers.get(interrupt):
+                if earlier == answer:
+                    return ticket
+                how = "approved" if earlier["approve"] else "rejected"
+                raise Refusal(409, f"That request has been {how} already, so this answer was not used.")
             if ticket.status not in ("paused", *ACTIVE):
                 raise Refusal(409, f"Job {id} is {ticket.status}. Resume it before answering.")
             if ticket.status == "paused":
@@ -236,6 +280,16 @@ class Queue:
             remove_files()
             db.execute(sa.delete(_Upload).filter_by(id=id))
             db.delete(ticket)
+
+    def sign_out(self, session: str, expiry: int) -> None:
+        with self._transaction(exclusive=True) as db:
+            needless = (_sign_outs.c.expiry < time.time()) | (_sign_outs.c.session == session)
+            db.execute(_sign_outs.delete().where(needless))
+            db.execute(_sign_outs.insert().values(session=session, expiry=expiry))
+
+    def has_signed_out(self, session: str) -> bool:
+        with self._transaction() as db:
+            return db.execute(sa.select(_sign_outs).filter_by(session=session)).first() is not None
 
     def close(self) -> None:
         self._engine.dispose()

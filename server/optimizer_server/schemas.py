@@ -127,6 +127,7 @@ class Interrupt(BaseModel):
 
 class Job(Summary):
     progress: Progress = Progress()
+    outage: str | None = Field(default=None, description="The model that it is waiting for, and why.")
     interrupts: list[Interrupt] = Field(default=[], description="Requests that wait for an answer.")
     mlflow_run_id: str | None = None
     mlflow_url: str | None = Field(default=None, description="The run's page, if the client can reach it.")

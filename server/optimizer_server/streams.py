@@ -13,20 +13,19 @@ import anyio
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from optimizer.core.errors import OptimizerError, Outage
-from optimizer.engine.journal.events import Compared, Resumed, Started
+from optimizer.engine.journal.events import Concluded, Proposed, Resumed, Started
 from optimizer.engine.journal.store import Journal, encode
-from optimizer_server import views
+from optimizer_server import outages, views
 from optimizer_server.guard import as_json
 from optimizer_server.jobs import Jobs
-from optimizer_server.queue import ACTIVE, Ticket
+from optimizer_server.queue import ACTIVE
 from optimizer_server.schemas import Refusal
-from optimizer_server.workspace import Workspace
 
 POLL_SECONDS = 0.2
 KEEP_ALIVE_SECONDS = 15
 PAGE_BYTES = 2**16
 """How much is read ahead for one client, and so about what a client that stops reading holds."""
-_NAMING_PATHS = (Started.tag, Resumed.tag, Compared.tag)
+_WITH_VALUES = (Started.tag, Resumed.tag, Proposed.tag, Concluded.tag)
 _SERVERS_OWN = ("cwd", "ray", "root")
 
 
@@ -56,7 +55,7 @@ class Streams:
 
     def _pages(self, id: str, after: int, dashboard: str | None) -> Generator[bytes, None, None]:
         """An empty page says that nothing is new. A client that is cut off asks again, and learns why."""
-        home = self._jobs.home
+        home, paths, told = self._jobs.home, self._jobs.paths, None
         with suppress(OptimizerError, Refusal):
             while True:
                 try:
@@ -68,33 +67,38 @@ class Streams:
                 if home.has(id):
                     with home.open(id) as journal:
                         last = journal.last_seq()
-                        yield from _gathered(self._entries(journal, ticket, after, last))
+                        yield from _gathered(self._entries(journal, after, last))
                         after = max(after, last)
                 if ticket.status not in ACTIVE:
-                    yield format_sse_event(event="end", data_str=as_json(views.job(home, ticket, dashboard)))
+                    job = as_json(views.job(home, ticket, dashboard))
+                    yield paths.hide(format_sse_event(event="end", data_str=job))
                     return
+                if (outage := outages.current(home, ticket)) != told:
+                    told = outage
+                    yield paths.hide(format_sse_event(event="outage", data_str=as_json(told), id=str(after)))
                 yield b""
 
-    def _entries(self, journal: Journal, ticket: Ticket, after: int, last: int) -> Iterator[bytes]:
+    def _entries(self, journal: Journal, after: int, last: int) -> Iterator[bytes]:
         for seq, _, tag in journal.headings(after):
             if seq > last:
                 return
             yield f"event: {tag}\ndata: ".encode()
-            if tag in _NAMING_PATHS:
-                yield self._for_client(journal, seq, ticket).encode()
+            if tag in _WITH_VALUES:
+                yield self._jobs.paths.hide_in_json(_for_client(journal, seq).encode())
             else:
-                yield from journal.text(seq)
+                yield from self._jobs.paths.hide_in_parts(journal.text(seq))
             yield f"\nid: {seq}\n\n".encode()
 
-    def _for_client(self, journal: Journal, seq: int, ticket: Ticket) -> str:
-        """What names the server's own folders and cluster is of no use to a client."""
-        event = next(journal.entries(seq - 1)).event
-        if isinstance(event, Started | Resumed):
-            options = {name: value for name, value in event.options.items() if name not in _SERVERS_OWN}
-            event = replace(event, options=options)
-        if isinstance(event, Started):
-            event = replace(event, python="")
-        return Workspace(self._jobs.home, ticket.id).relative(encode(event))
+
+def _for_client(journal: Journal, seq: int) -> str:
+    """What names the server's own folders and cluster is of no use to a client."""
+    event = next(journal.entries(seq - 1)).event
+    if isinstance(event, Started | Resumed):
+        options = {name: value for name, value in event.options.items() if name not in _SERVERS_OWN}
+        event = replace(event, options=options)
+    if isinstance(event, Started):
+        event = replace(event, python="")
+    return encode(event)
 
 
 def _gathered(parts: Iterator[bytes]) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from optimizer.engine.journal.store import Damaged, Journal, encode
 from optimizer.engine.reports.markdown import render
 from optimizer.engine.reports.summary import summarize
 from optimizer.engine.runs import shipping
-from optimizer_server import links
+from optimizer_server import links, outages
 from optimizer_server.queue import ACTIVE, Ticket
 from optimizer_server.schemas import Interrupt, Job, Progress, Refusal
 from optimizer_server.workspace import Workspace
@@ -19,6 +19,7 @@ from optimizer_server.workspace import Workspace
 def job(home: Home, ticket: Ticket, dashboard: str | None) -> Job:
     """`dashboard` is MLflow's address for this client."""
     found = Job.model_validate(ticket)
+    found.outage = outages.current(home, ticket)
     if not home.has(ticket.id):
         return found
     try:
@@ -26,7 +27,7 @@ def job(home: Home, ticket: Ticket, dashboard: str | None) -> Job:
             if ticket.kind == "agent":
                 found.interrupts = interrupts(journal, ticket)
             else:
-                found.progress = _progress(journal)
+                found.progress = progress(journal)
     except Damaged:
         found.error = f"Its journal is damaged. Restore it on the server, or DELETE /v1/jobs/{ticket.id}."
     found.mlflow_run_id = tracking.mlflow_run_id(home, ticket.id)
@@ -49,7 +50,7 @@ def interrupts(journal: Journal, ticket: Ticket) -> list[Interrupt]:
     ]
 
 
-def _progress(journal: Journal) -> Progress:
+def progress(journal: Journal) -> Progress:
     plan = journal.last(Planned)
     best = [score.score for score in journal.all(Validated) if score.best]
     return Progress(
@@ -68,13 +69,13 @@ def result(home: Home, ticket: Ticket) -> str:
         )
     workspace = Workspace(home, ticket.id)
     if workspace.forecast.exists():
-        return workspace.relative(workspace.forecast.read_text())
+        return workspace.forecast.read_text()
     with _journal(home, ticket) as journal:
         if ticket.kind == "agent":
             return encode(replace(agent_events.result(journal), status=ticket.status))
         found = vars(summarize(journal))
     found = found | {"status": ticket.status, "mlflow_run_id": tracking.mlflow_run_id(home, ticket.id)}
-    return workspace.relative(encode(found))
+    return encode(found)
 
 
 def diff(home: Home, ticket: Ticket) -> str:
@@ -96,7 +97,7 @@ def markdown(home: Home, ticket: Ticket) -> str:
     if ticket.kind == "agent":
         raise Refusal(409, f"Job {ticket.id} is an agent's, so it has no summary.")
     with _journal(home, ticket) as journal:
-        return Workspace(home, ticket.id).relative(render(summarize(journal)))
+        return render(summarize(journal))
 
 
 def _journal(home: Home, ticket: Ticket) -> Journal:

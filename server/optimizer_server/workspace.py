@@ -1,7 +1,6 @@
 """A job's folder on the server, and the rules for the paths in an upload."""
 
 import base64
-import json
 import shutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -66,11 +65,11 @@ class Workspace:
         self.log = self.folder / "log"
         self.forecast = self.folder / "forecast.json"
         """A dry run's result, as it has no journal."""
+        self.outage = self.folder / "outage"
 
     def relative(self, text: str) -> str:
-        """A message or JSON, with paths as the upload has them."""
-        prefix = f"{self.files}/"
-        return text.replace(prefix, "").replace(json.dumps(prefix)[1:-1], "")
+        """A message, with paths as the upload has them."""
+        return text.replace(f"{self.files}/", "")
 
     def lock(self) -> AbstractContextManager[None]:
         """The journal's claim, widened to the time before the job has a journal."""

@@ -33,6 +33,7 @@ def test_an_agent_waits_for_its_answers_across_a_restart(tmp_path, model):
         assert answer(server, job, first, approve=True, value={"at": 9}).status == 200
         server.kill()
         server.start()
+        assert answer(server, job, first, approve=True, value={"at": 9}).status == 200
         assert answer(server, job, first, approve=False).status == 409
         assert server.ended(job["id"])["interrupts"] == [second]
         assert answer(server, job, second, approve=False, message="not yet").status == 200

@@ -1,11 +1,18 @@
 """What the pages rest on. tests/browser uses them."""
 
+import hmac
+import json
+import time
 from urllib.parse import urlencode
 
 import pytest
+from markupsafe import escape
 from starlette.requests import Request
 
+from optimizer.engine.journal.home import Home
+from optimizer.sandbox.python import Python
 from optimizer_server import links
+from optimizer_server.privacy import Paths
 from tests.rig import TOKEN
 
 ANONYMOUS = {"Authorization": ""}
@@ -30,8 +37,28 @@ def test_the_cookie_opens_pages_and_the_api_until_it_is_altered(server):
     assert server.request("DELETE", "/v1/jobs/any", None, elsewhere).status == 403
 
 
-def test_behind_tls_the_cookie_is_secure(server):
-    assert "Secure" in sign_in(server, Origin=f"https://127.0.0.1:{server.port}").headers["set-cookie"]
+def test_signing_out_ends_that_session_alone_even_one_of_an_earlier_release(server):
+    name, _, other = sign_in(server).headers["set-cookie"].partition(";")[0].partition("=")
+    expiry = int(time.time()) + 600
+    earlier = f"{expiry}.{hmac.new(TOKEN.encode(), f'until {expiry}'.encode(), 'sha256').hexdigest()}"
+
+    def ask(value, method="GET", path="/v1/jobs"):
+        return server.request(method, path, None, ANONYMOUS | {"Cookie": f"{name}={value}"})
+
+    assert (ask(earlier).status, ask(earlier).headers["cache-control"]) == (200, "no-store")
+    assert [ask(earlier, "POST", "/logout").status for _ in range(2)] == [303, 303]
+    assert (ask(earlier).status, ask(other).status) == (401, 200)
+
+
+def test_a_path_is_hidden_in_every_spelling_and_wherever_a_stream_is_cut_but_not_in_a_prompt(tmp_path):
+    home = Home(tmp_path / "Zoë's home")
+    paths = Paths(home, Python.running(), "sqlite:///jobs.db")
+    path = f"{home.path}/runs/7/staged{home.path}/jobs/7/files/app.py"
+    assert paths.hide(escape(path).encode()) == paths.hide(path.encode()) == b"app.py"
+    text = json.dumps({"error": f"in {path}", "values": [json.__file__]}).encode()
+    assert json.loads(paths.hide_in_json(text)) == {"error": "in app.py", "values": [json.__file__]}
+    cut = {b"".join(paths.hide_in_parts([text[:at], text[at:]])) for at in range(len(text))}
+    assert cut == {b'{"error": "in app.py", "values": ["json/__init__.py"]}'}
 
 
 @pytest.mark.parametrize(

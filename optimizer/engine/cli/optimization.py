@@ -61,6 +61,7 @@ def resume_command(
     from optimizer import api
     from optimizer.engine.cli.progress import Progress
     from optimizer.engine.runs import agent
+    from optimizer.engine.runs.resuming import AGENTS_CHANGES
 
     answer = read_answer(approve, reject, value, message)
     with Home().open(run_id) as journal:
@@ -68,7 +69,7 @@ def resume_command(
         progress = Progress(tuple(journal.all(Proposed)), journal.count(RolledOut))
     given = {name: option for name, option in options.items() if option is not None}
     if kind == "agent":
-        if extra := given.keys() - {"max_cost", "max_time"}:
+        if extra := given.keys() - set(AGENTS_CHANGES):
             raise UsageError(f"Run {run_id} is an agent's, and {flag(min(extra))} is for optimizations.")
         if interrupt and not answer:
             raise UsageError("--interrupt goes with --approve or --reject.")

@@ -99,7 +99,7 @@ class Consumed(Event, tag="consumed"):
 
 @dataclass(frozen=True)
 class Capped(Event, tag="capped"):
-    """A resume changed the caps."""
+    """A resume changed the caps. Only in earlier releases' journals: it is a `Resumed` now."""
 
     max_cost: float | None
     max_time: float | None

@@ -10,7 +10,9 @@ RunKind = Literal["optimization", "agent", "evaluation", "comparison"]
 Evidence = Literal["held_out", "repeats"]
 Verdict = Literal["improved", "cheaper", "mixed", "unconfirmed", "no_gain"]
 Ranking = Literal["better", "mixed", "worse", "unclear"]
-Origin = Literal["baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "custom"]
+Origin = Literal[
+    "baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "examples", "custom"
+]
 
 KINDS: dict[str, type["Event"]] = {}
 
@@ -351,6 +353,8 @@ class Result(Findings):
     served: Served | None = None
     parts: tuple[Breakdown, ...] = ()
     slices: tuple[Breakdown, ...] = ()
+    continued: bool = False
+    """Whether a resume has searched on since this verdict, and has not reached another."""
 
 
 @dataclass(frozen=True)

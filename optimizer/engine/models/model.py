@@ -19,13 +19,15 @@ from optimizer.engine.models import discovery, names, prices
 from optimizer.engine.models.embedded import weights
 from optimizer.engine.models.embedded.engine import Engine, setting
 from optimizer.engine.models.endpoint import Endpoint
-from optimizer.engine.models.prices import Account, Price
+from optimizer.engine.models.prices import Account, Price, Unpriced
 from optimizer.engine.models.quirks import Quirks
 from optimizer.engine.models.retries import Retries, explain
 from optimizer.engine.models.streams import Stream
 
 _ENDPOINT_SECONDS = 600
 _EMBEDDED_SECONDS = 3600
+OnOutage = Callable[[str, str | None], object]
+"""Is told a model's name, with why it does not answer, and again with None once it does."""
 
 
 class Outgoing(Protocol):
@@ -64,7 +66,12 @@ class Attempts:
 
 class Model:
     def __init__(
-        self, name: str, given: dict[str, Price], patience: float, notify: Callable[[str], None]
+        self,
+        name: str,
+        given: dict[str, Price],
+        patience: float,
+        notify: Callable[[str], None],
+        on_outage: OnOutage | None = None,
     ) -> None:
         """`given` are the user's prices."""
         names.check_allowed(name)
@@ -81,6 +88,8 @@ class Model:
         self.surveyed: Profile | None = None
         self.warned_at = -float("inf")
         """When the user was last told of an outage."""
+        self._on_outage = on_outage
+        self._outage: str | None = None
         self._given = given
         self._objection: str | None = None
         self._surveying = asyncio.Lock()
@@ -128,7 +137,13 @@ class Model:
                 )
             raise
         endpoint.answered = True
+        self.tell_outage(None)
         return {**completion, "usage": self._charge(request, completion, attempts)}
+
+    def tell_outage(self, cause: str | None) -> None:
+        if self._on_outage and cause != self._outage:
+            self._outage = cause
+            self._on_outage(self.name, cause)
 
     def _charge(self, request: Outgoing, completion: Json, attempts: Attempts) -> Json:
         usage = prices.settled_usage(request.body, completion, self.price)
@@ -156,9 +171,9 @@ class Model:
         return prices.list_price(self.id, self.provider) if self.provider else None
 
     def require_price(self, needed_by: str = "--max-cost") -> None:
-        """Raises UsageError if what its calls cost could not be counted."""
+        """Raises Unpriced if what its calls cost could not be counted."""
         if self.price is None and not self.free:
-            raise UsageError(
+            raise Unpriced(
                 f"{needed_by} needs the price of {self.name}, which is not known. Pass it in dollars per "
                 f"million input and output tokens: --price IN,OUT or --price '{self.name}=IN,OUT'."
             )

@@ -13,7 +13,7 @@ from optimizer.core.chunks import Json
 from optimizer.core.errors import Stopped, UsageError
 from optimizer.core.profile import Profile
 from optimizer.engine.models import chat, discovery, loop
-from optimizer.engine.models.model import Attempts, Model
+from optimizer.engine.models.model import Attempts, Model, OnOutage
 from optimizer.engine.models.prices import parse_prices
 from optimizer.engine.models.routing import UNNAMED, Asked, Routing
 from optimizer.engine.models.streams import Stream
@@ -28,10 +28,12 @@ class Models(dict[str, Model], AbstractContextManager["Models"]):
         price: str | None = None,
         patience: float = 600,
         notify: Callable[[str], None] | None = None,
+        on_outage: OnOutage | None = None,
     ) -> None:
         self.notify = notify or (lambda message: print(message, file=sys.stderr))
         self._prices = parse_prices(price)
         self._patience = patience
+        self._on_outage = on_outage
         self._routing = Routing(None, (), self.notify)
         self._lock = threading.Lock()
         self._closed = False
@@ -43,7 +45,8 @@ class Models(dict[str, Model], AbstractContextManager["Models"]):
         with self._lock:
             if self._closed:
                 raise Stopped("The models were shut down.")
-            return self.setdefault(name, Model(name, self._prices, self._patience, self.notify))
+            model = Model(name, self._prices, self._patience, self.notify, self._on_outage)
+            return self.setdefault(name, model)
 
     def close(self) -> None:
         with self._lock:

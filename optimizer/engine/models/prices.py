@@ -24,6 +24,10 @@ _TIERS = {"service_tier": "service_tier", "serviceTier": "service_tier", "speed"
 _MEDIA = ("image", "audio")
 
 
+class Unpriced(UsageError):
+    """What a model's calls cost has to be counted, and cannot be."""
+
+
 @dataclass(frozen=True)
 class Price:
     """US dollars per million tokens."""

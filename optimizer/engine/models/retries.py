@@ -94,9 +94,11 @@ class Retries:
             )
         pause = min(_backoff(self._failures) + asked, left)
         warned_lately = time.monotonic() - model.warned_at < _SECONDS_BETWEEN_WARNINGS
-        if waited + pause > _QUIET_SECONDS and not warned_lately:
-            model.warned_at = time.monotonic()
-            model.notify(f"{model.name} is not answering ({fault.said}); trying for {left:.0f} s more.")
+        if waited + pause > _QUIET_SECONDS:
+            model.tell_outage(fault.said)
+            if not warned_lately:
+                model.warned_at = time.monotonic()
+                model.notify(f"{model.name} is not answering ({fault.said}); trying for {left:.0f} s more.")
         return pause
 
 

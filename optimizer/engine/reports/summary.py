@@ -107,7 +107,7 @@ def unchecked(journal: Journal) -> Summary:
 
 
 def result(journal: Journal) -> Result:
-    """The verdict of the last final test, or the best so far if the search has gone on since."""
+    """The verdict of the last final test, which stands until the next. Before the first, the best so far."""
     return as_checked(_optimization(journal), last_check(journal))
 
 
@@ -123,8 +123,8 @@ def conclusions(journal: Journal) -> list[Result]:
 
 
 def last_check(journal: Journal) -> Checked | None:
-    """None if the run has gone on since."""
-    stands = journal.last_seq(Checked) > journal.last_seq(Concluded) and is_concluded(journal)
+    """None if there has been another final test since."""
+    stands = journal.last_seq(Checked) > journal.last_seq(Concluded)
     return journal.last(Checked) if stands else None
 
 
@@ -153,9 +153,15 @@ def _optimization(journal: Journal) -> Result:
     start = started(journal)
     if start.kind != "optimization":
         raise UsageError(f"Run {start.run_id} {_NO_WINNER[start.kind]} {start.run_id}")
-    if is_concluded(journal) and (concluded := journal.last(Concluded)):
+    concluded = journal.last(Concluded)
+    if concluded and is_concluded(journal):
         return concluded.result
-    return replace(so_far(journal), status=status(journal), notes=_notes_and_end(journal))
+    found = (
+        replace(concluded.result, continued=True, usage=spending(journal)[0])
+        if concluded
+        else so_far(journal)
+    )
+    return replace(found, status=status(journal), notes=_notes_and_end(journal))
 
 
 def evaluation(journal: Journal) -> Evaluation:

@@ -48,8 +48,12 @@ _REPEATED = {
 }
 
 
+def has_verdict(summary: Summary) -> bool:
+    return summary.status == "finished" or (isinstance(summary, Result) and summary.continued)
+
+
 def headline(summary: Summary) -> Headline:
-    if summary.status != "finished":
+    if not has_verdict(summary):
         return _unfinished(summary)
     if summary.unmeasured:
         return Headline("No verdict", summary.unmeasured, "bad")
@@ -61,8 +65,11 @@ def headline(summary: Summary) -> Headline:
     found = _verdict(summary)
     if not (summary.judged and summary.gain):
         return found
-    whose = "is by people's labels" if summary.judged.corrected else "is by a judge's scores alone"
-    return replace(found, meaning=f"{found.meaning} That {whose}.")
+    return replace(found, meaning=f"{found.meaning} That is {basis(summary.judged)}.")
+
+
+def basis(judged: Judged) -> str:
+    return "by people's labels" if judged.corrected else "by a judge's scores alone"
 
 
 def _verdict(summary: Result | Comparison) -> Headline:
@@ -200,7 +207,7 @@ def named(tasks: Sequence[str]) -> str:
 def warnings(summary: Summary) -> list[str]:
     """All that a reader must know before trusting the numbers."""
     found = [" ".join(_judged(summary, summary.judged))] if summary.judged else []
-    found += [*_faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
+    found += [*faults(summary), *(_limits(summary) if isinstance(summary, Result) else ())]
     if errors := summary.metric_errors:
         found.append(
             f"The metric failed on {counted(sum(errors.values()), 'rollout')}. Tasks: {named(list(errors))}. "
@@ -222,7 +229,7 @@ def warnings(summary: Summary) -> list[str]:
 
 def _judged(summary: Summary, judged: Judged) -> Iterator[str]:
     yield f"The scores are from a judge, {judged.model}."
-    if summary.status != "finished":
+    if not has_verdict(summary):
         return
     command = f"optimize label {summary.run_id}"
     if not (judged.labels or judged.corrected):
@@ -261,21 +268,23 @@ def _harms_beside(summary: Result | Comparison) -> Iterator[str]:
         yield f"It looks worse on {named(suspects)}, but on too few tasks to tell that from chance."
 
 
-def _faults(summary: Summary) -> Iterator[str]:
-    faults = summary.faults
-    if not faults or faults == Faults():
+def faults(summary: Summary) -> Iterator[str]:
+    found = summary.faults
+    if not found or found == Faults():
         return
-    if isinstance(faults, int):
-        counts = f"{faults:,}"
+    if isinstance(found, int):
+        counts = f"{found:,}"
     elif isinstance(summary, Comparison):
-        counts = f"{faults.baseline:,} of A's and {faults.challenger:,} of B's"
+        counts = f"{found.baseline:,} of A's and {found.challenger:,} of B's"
     else:
-        counts = f"{faults.baseline:,} of the baseline's and {faults.challenger:,} of the candidate's"
+        counts = f"{found.baseline:,} of the baseline's and {found.challenger:,} of the candidate's"
     cause = f" The commonest cause: {summary.commonest_fault}" if summary.commonest_fault else ""
     yield f"Rollouts that crashed, timed out, were refused or were cut off: {counts}.{cause}"
 
 
 def _limits(result: Result) -> Iterator[str]:
+    if result.continued:
+        yield "The search has gone on since this verdict, which stands until another final test replaces it."
     if result.agreement:
         yield "There are no expected answers, so a score is agreement with the baseline, right or wrong."
     if result.stopped_early and result.gain and result.gain.mean > 0:

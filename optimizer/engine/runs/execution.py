@@ -4,21 +4,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import zip_longest
 
 from optimizer.core.errors import OptimizerError, Outage, Stopped
 from optimizer.core.files import write_files
 from optimizer.core.values import Status
 from optimizer.engine import tracking
-from optimizer.engine.journal.events import Noted, Planned, Resumed, Spent, Started, StatusChanged
+from optimizer.engine.journal.events import Noted, Planned, Spent, Started, StatusChanged
 from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.labels.store import Labels
 from optimizer.engine.models.meter import Meter
-from optimizer.engine.options import Options
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports.summary import spending
-from optimizer.engine.runs import checking, live, loading, pace, stored_tasks
+from optimizer.engine.runs import checking, live, loading, pace, resuming, stored_tasks
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import World
@@ -60,10 +58,6 @@ def create(setup: Setup) -> Journal:
     return journal
 
 
-def stored_options(journal: Journal) -> Options:
-    return Options(**(journal.last(Resumed) or started(journal)).options)
-
-
 @contextmanager
 def running(
     journal: Journal, setup: Setup, splits: Splits, plan: Planned, notices: Iterable[str]
@@ -79,7 +73,7 @@ def running(
             Meter(options.max_cost, used.cost or used.priced_cost or 0.0),
             options.max_cost,
             options.max_time,
-            setup.began - _seconds_run(journal),
+            setup.began - resuming.seconds_run(journal),
             setup.workers,
         )
         if setup.kind != "evaluation":
@@ -107,28 +101,15 @@ def _recording_status(journal: Journal, setup: Setup) -> Iterator[None]:
     journal.listeners.append(listener)
     journal.append(StatusChanged("running"))
     try:
-        if setup.options != stored_options(journal):
-            journal.append(Resumed(asdict(setup.options)))
+        resuming.store_options(journal, setup.options)
         yield
         journal.append(StatusChanged("finished"))
     except BaseException as error:
         resumable = isinstance(error, Outage | Stopped | KeyboardInterrupt)
         status: Status = "stopped" if resumable else "failed"
         with suppress(Outage):  # With a full disk the run reads as stopped all the same.
+            resuming.drop_failed_cap(journal, error)
             journal.append(StatusChanged(status, str(error) or "Stopped on request."))
         if isinstance(error, OptimizerError):
             error.run_id = journal.folder.name
         raise
-
-
-def _seconds_run(journal: Journal) -> float:
-    """From each start to its end. A run that was killed ended with its last event."""
-    changes = list(journal.entries(kinds=(StatusChanged,)))
-    total = 0.0
-    for change, after in zip_longest(changes, changes[1:]):
-        if change.event != StatusChanged("running"):
-            continue
-        was_killed = after is None or after.event == change.event
-        end = journal.time_before(after.seq if after else None) if was_killed else after.time
-        total += end - change.time
-    return total

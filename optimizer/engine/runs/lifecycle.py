@@ -7,15 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.journal.events import Planned, RunKind, StatusChanged
+from optimizer.engine.journal.events import RunKind, StatusChanged
 from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.options import CAPS, COMMANDS, RESUMABLE, Options, flag
+from optimizer.engine.options import COMMANDS, Options
 from optimizer.engine.program.revisions.base import at_revision
 from optimizer.engine.program.targets import Source
 from optimizer.engine.reports.summary import Summary, is_concluded
-from optimizer.engine.runs import comparison, evaluation, forecast, live, loading, optimization, shipping
-from optimizer.engine.runs.execution import AGAINST, stored_options
+from optimizer.engine.runs import (
+    comparison,
+    evaluation,
+    forecast,
+    live,
+    loading,
+    optimization,
+    resuming,
+    shipping,
+)
+from optimizer.engine.runs.execution import AGAINST
 from optimizer.engine.runs.preparation import Caller, Setup, prepare
 
 _RUN = {"optimization": optimization.run, "evaluation": evaluation.run, "comparison": comparison.run}
@@ -59,14 +68,12 @@ def _prepare_new(
 
 
 def resume(run_id: str, changes: dict[str, Any], caller: Caller) -> Summary:
-    if fixed := changes.keys() - set(RESUMABLE):
-        raise UsageError(f"A resume cannot change {flag(min(fixed))}. Start a new run for that.")
     with caller.home.open(run_id) as journal:
         kind = started(journal).kind
         if kind == "agent":
             raise UsageError(f"Run {run_id} is an agent's. Continue it with `api.answer`.")
-        options = replace(stored_options(journal), **changes)
-        searches_on = _raises_a_cap(journal, options) and kind == "optimization"
+        options = resuming.changed_options(journal, changes)
+        searches_on = resuming.raises_a_cap(journal, options) and kind == "optimization"
         if searches_on or not is_concluded(journal):
             with _prepare_again(journal, options, caller) as setup:
                 _RUN[kind](setup, journal)
@@ -96,21 +103,6 @@ def _check_unchanged(source: Source, copy: Path) -> None:
             f"{source.working_root / changed} has changed since the run began, so its scores no longer hold. "
             f"Restore it from {copy}, or start a new run."
         )
-
-
-def _raises_a_cap(journal: Journal, after: Options) -> bool:
-    before = stored_options(journal)
-    if planned := journal.last(Planned):
-        before = replace(before, max_rollouts=planned.max_rollouts)
-    raised = False
-    for name in CAPS:
-        old, new = getattr(before, name), getattr(after, name)
-        if old is None or new is None:
-            continue
-        if new < old:
-            raise UsageError(f"A resume can only raise {flag(name)}, which is {old:g}.")
-        raised = raised or new > old
-    return raised
 
 
 def _mark_finished(journal: Journal) -> None:

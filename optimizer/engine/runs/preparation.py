@@ -17,6 +17,7 @@ from optimizer.engine.journal.home import Home, new_run_id
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models, is_embedded
 from optimizer.engine.models.meter import Meter
+from optimizer.engine.models.model import OnOutage
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.program.tasks import digest
@@ -34,6 +35,7 @@ class Caller:
     stop: threading.Event = field(default_factory=threading.Event)
     tasks: Any = None
     """A list or a data frame of tasks, instead of the program's."""
+    on_outage: OnOutage | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,10 @@ def prepare(
         serving["against"] = options.against_model or roles.agent(sources[-1], options)
     wanted = roles.models_in(serving.values())
     models = Models(
-        price=options.price, patience=options.patience, notify=lambda text: caller.listener(Noted(text))
+        price=options.price,
+        patience=options.patience,
+        notify=lambda text: caller.listener(Noted(text)),
+        on_outage=caller.on_outage,
     )
     with ExitStack() as afterwards, ExitStack() as started, models:
         runners = [started.enter_context(start_runner(source, options, caller.home)) for source in sources]

@@ -104,7 +104,7 @@ def _tested(journal: Journal) -> tuple[int, list[Case]]:
     if splits and journal.count(Compared):
         tasks = splits.held_out.test if splits.evidence == "held_out" else splits.test
         return 1, [Case(task, repeat) for task in tasks for repeat in range(splits.repeats)]
-    if not (concluded and concluded.result.challenger and summary.is_concluded(journal)):
+    if not (concluded and concluded.result.challenger):
         return 0, []
     epochs = [event.value for event in journal.all(Decided) if event.name.startswith("epoch/")]
     first = epochs[-1]["first_occurrence"] if epochs else 0

@@ -7,20 +7,23 @@ import anyio
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
+from starlette.datastructures import URL
 from starlette.responses import RedirectResponse, Response
 
 from optimizer.core.values import Status
+from optimizer.engine.journal.events import RunKind
 from optimizer.engine.options import CAPS
 from optimizer.worker.agent.terminal import read_value
 from optimizer_server import links, views
 from optimizer_server.jobs import Jobs
 from optimizer_server.pages import contents, reference
+from optimizer_server.pages.listing import OUTCOMES, Filters, Listing
 from optimizer_server.pages.rendering import HEADERS, page, static, style
-from optimizer_server.schemas import Answer, Resumption
+from optimizer_server.schemas import Answer, Refusal, Resumption
 from optimizer_server.sessions import Sessions, own_path
 from optimizer_server.settings import Settings
 
-JOBS_A_PAGE = 50
+Place = Annotated[int | None, Query(ge=0, lt=2**53)]
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -60,15 +63,17 @@ def _site(sessions: Sessions) -> APIRouter:
         return response
 
     @router.post("/logout")
-    def sign_out() -> Response:
+    def sign_out(request: Request) -> Response:
         response = RedirectResponse("/login", 303)
-        sessions.sign_out(response)
+        sessions.sign_out(request, response)
         return response
 
     @router.get("/docs")
     def documentation(request: Request) -> Response:
         api = request.app.openapi()
-        return page("docs", routes=reference.routes(api), types=reference.types(api), base=request.base_url)
+        return page(
+            "docs", routes=reference.routes(api), types=reference.types(api), base=links.base(request)
+        )
 
     return router
 
@@ -76,30 +81,35 @@ def _site(sessions: Sessions) -> APIRouter:
 def _reading(jobs: Jobs, settings: Settings) -> APIRouter:
     router = APIRouter()
     home, queue = jobs.home, jobs.queue
+    listing = Listing(home, queue)
     # A large run's page is slow to make, and its watchers must not delay the API.
     rendering = anyio.CapacityLimiter(2)
 
-    @router.get("/")
-    def list_jobs(
-        cursor: Annotated[int | None, Query(ge=0, lt=2**53)] = None, status: Status | None = None
-    ) -> Response:
-        tickets, older = queue.page(JOBS_A_PAGE, cursor, status)
-        rows = [(ticket, contents.verdict(home, ticket)) for ticket in tickets]
-        return page("jobs", rows=rows, older=older, status=status, statuses=get_args(Status))
+    def list_page(filters: Filters, cursor: int | None, url: URL) -> Response:
+        rows, older = listing.page(filters, cursor)
+        choices = {"outcomes": OUTCOMES, "statuses": get_args(Status), "kinds": get_args(RunKind)}
+        return page("jobs", rows=rows, older=older, filters=filters, url=url, **choices)
 
-    def job_page(id: str, request: Request) -> Response:
+    @router.get("/")
+    async def list_jobs(
+        request: Request, filters: Annotated[Filters, Depends()], cursor: Place = None
+    ) -> Response:
+        return await anyio.to_thread.run_sync(list_page, filters, cursor, request.url, limiter=rendering)
+
+    def job_page(id: str, request: Request, first: int | None) -> Response:
         ticket = queue.get(id)
         version = contents.version(home, ticket)
         if request.headers.get("if-none-match") == version:
             return Response(status_code=304)
         dashboard = links.dashboard(request, settings.mlflow_url)
-        response = page("job", **contents.job(home, ticket, dashboard, links.patch_command(request, id)))
+        shown = contents.job(jobs, ticket, dashboard, links.patch_command(request, id), first)
+        response = page("job", finding=listing.finding(ticket), **shown)
         response.headers["ETag"] = version
         return response
 
     @router.get("/jobs/{id}")
-    async def show_job(id: str, request: Request) -> Response:
-        return await anyio.to_thread.run_sync(job_page, id, request, limiter=rendering)
+    async def show_job(id: str, request: Request, first: Place = None) -> Response:
+        return await anyio.to_thread.run_sync(job_page, id, request, first, limiter=rendering)
 
     @router.get("/jobs/{id}/diff")
     def show_diff(id: str, request: Request) -> Response:
@@ -108,7 +118,7 @@ def _reading(jobs: Jobs, settings: Settings) -> APIRouter:
         return page(
             "diff",
             ticket=ticket,
-            verdict=contents.verdict(home, ticket),
+            finding=listing.finding(ticket),
             lines=contents.patch_lines(patch) if patch else [],
             command=links.patch_command(request, id),
         )
@@ -117,6 +127,7 @@ def _reading(jobs: Jobs, settings: Settings) -> APIRouter:
 
 
 def _acting(jobs: Jobs) -> APIRouter:
+    """A form may be sent twice, or from a page that is out of date. What is so already is no error."""
     router = APIRouter(prefix="/jobs/{id}")
 
     def back_to(id: str) -> Response:
@@ -124,16 +135,27 @@ def _acting(jobs: Jobs) -> APIRouter:
 
     @router.post("/cancel")
     def cancel(id: str) -> Response:
-        return back_to(jobs.cancel(id).id)
+        try:
+            jobs.cancel(id)
+        except Refusal as refusal:
+            if refusal.status != 409:
+                raise
+        return back_to(id)
 
     @router.post("/resume")
     def resume(id: str, form: Form) -> Response:
-        caps = {name: text for name, text in form.items() if name in CAPS}
+        given = {name: text for name, text in form.items() if name in (*CAPS, "price")}
         try:
-            body = Resumption.model_validate({"options": caps}, strict=False)
+            body = Resumption.model_validate({"options": given}, strict=False)
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from None
-        return back_to(jobs.resume(id, body).id)
+        try:
+            jobs.resume(id, body)
+        except Refusal as refusal:
+            changes = body.model_dump(exclude_defaults=True).get("options", {})
+            if refusal.status != 409 or not jobs.queue.get(id).was_resumed_with(changes):
+                raise
+        return back_to(id)
 
     @router.post("/answer")
     def answer(id: str, form: Form) -> Response:
@@ -146,6 +168,12 @@ def _acting(jobs: Jobs) -> APIRouter:
 
     @router.post("/delete")
     def delete(id: str) -> Response:
-        return page("message", title="Deleted", message=jobs.delete(id))
+        try:
+            message = jobs.delete(id)
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+            message = f"Job {id} is gone. What MLflow had of it stays there."
+        return page("message", title="Deleted", message=message)
 
     return router

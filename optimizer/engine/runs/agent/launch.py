@@ -1,9 +1,8 @@
 """What an agent run is started with: its settings, its task, its working folder and its process's world."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from optimizer.core.errors import UsageError
 from optimizer.core.values import Task
@@ -32,12 +31,10 @@ class Launch:
     cwd: str = ""
 
 
-def settings(started: Started) -> tuple[Options, Launch]:
-    def taken_by(kind: Any) -> Any:
-        names = [each.name for each in fields(kind) if each.name in started.options]
-        return kind(**{name: started.options[name] for name in names})
-
-    return taken_by(Options), taken_by(Launch)
+def launch_of(started: Started) -> Launch:
+    return Launch(
+        **{name: value for name, value in started.options.items() if name in Launch.__annotations__}
+    )
 
 
 def given_tasks(options: Options, notify: Notify) -> list[Task] | None:

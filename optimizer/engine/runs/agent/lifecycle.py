@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from optimizer.core.errors import BudgetSpent, OptimizerError, UsageError
 from optimizer.engine import tracking
 from optimizer.engine.journal.agent_events import (
     AgentResult,
     Begun,
-    Capped,
     Launched,
     Returned,
     pending,
@@ -25,12 +25,13 @@ from optimizer.engine.journal.events import Event, Started, StatusChanged
 from optimizer.engine.journal.home import Home, claim, new_run_id, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.models import Models
+from optimizer.engine.models.model import OnOutage
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.runner.process import NoReport
-from optimizer.engine.runs import live, loading, roles
+from optimizer.engine.runs import live, loading, resuming, roles
 from optimizer.engine.runs.agent.attempt import WORDING_REVISION, Attempt
-from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, settings
+from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, launch_of
 from optimizer.harness.calls.recorder import Answer
 from optimizer.worker.agent.messages import Over
 
@@ -48,6 +49,7 @@ def execute(
     sandboxed: bool = False,
     quiet_stdout: bool = False,
     notify: Notify = lambda text: None,
+    on_outage: OnOutage | None = None,
 ) -> AgentResult:
     """Run a program's `main` once, in a process of its own. `quiet_stdout` sends its prints to stderr."""
     program = Path(program).expanduser().resolve()
@@ -70,7 +72,7 @@ def execute(
         sandboxed=sandboxed,
         cwd=os.getcwd(),
     )
-    with _models(options) as models:
+    with _models(options, on_outage) as models:
         serving = {"agent": roles.agent(source, options)} if options.model or options.provider else {}
         roles.check(models, roles.models_in(serving.values()), options)
         first = Started(
@@ -105,8 +107,8 @@ def resume(
     answers: Answer | Mapping[str, Answer] | None = None,
     interactive: bool = False,
     quiet_stdout: bool = False,
-    max_cost: float | None = None,
-    max_time: float | None = None,
+    on_outage: OnOutage | None = None,
+    **changes: Any,
 ) -> AgentResult:
     """Continue a paused or stopped run. `answers` go by interrupt id, or one goes to all that wait."""
     with home.open(run_id) as journal:
@@ -119,13 +121,16 @@ def resume(
         with _tracked(home, journal), claim(journal):
             if _is_over(journal, given, answering=bool(answers), interactive=interactive):
                 return replace(result(journal), status="finished")  # Our claim makes it look running.
-            options, launch = settings(first)
-            options = _with_caps(options, journal, max_cost, max_time)
+            options, launch = resuming.changed_options(journal, changes), launch_of(first)
             source = loading.read_again(first)
             if launch.dir and not Path(launch.dir).is_dir():
                 raise UsageError(f"Run {run_id} works in {launch.dir}, which is gone. Put it back to resume.")
             patch = source.patch(_original_values(first, source))
-            with _models(options) as models:
+            with _models(options, on_outage) as models:
+                if "embedding_model" in changes:
+                    options = replace(options, embedding_model=roles.settled(options).embedding_model)
+                    roles.check(models, filter(None, [options.embedding_model]), options)
+                resuming.store_options(journal, options)
                 attempt = Attempt(journal, source, patch, options, launch, models, given)
                 attempt.interactive, attempt.quiet_stdout = interactive, quiet_stdout
                 if journal.get(Launched) is None:
@@ -139,22 +144,13 @@ def _effects(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(each.strip() for name in names for each in name.split(","))
 
 
-def _models(options: Options) -> Models:
-    return Models(price=options.price, patience=options.patience)
+def _models(options: Options, on_outage: OnOutage | None) -> Models:
+    return Models(price=options.price, patience=options.patience, on_outage=on_outage)
 
 
 def _original_values(first: Started, source: Source) -> dict[str, object]:
     kinds = {each.name: each.kind for each in source.targets}
     return {each.name: each.value for each in first.targets if kinds.get(each.name) == each.kind}
-
-
-def _with_caps(options: Options, journal: Journal, max_cost: float | None, max_time: float | None) -> Options:
-    before = journal.last(Capped) or Capped(options.max_cost, options.max_time)
-    caps = Capped(before.max_cost if max_cost is None else max_cost, max_time or before.max_time)
-    options = replace(options, **vars(caps))
-    if caps != before:
-        journal.append(caps)
-    return options
 
 
 def _is_over(journal: Journal, given: Mapping[str, Answer], *, answering: bool, interactive: bool) -> bool:
@@ -194,6 +190,7 @@ def _conduct(attempt: Attempt) -> None:
         journal.append(StatusChanged("stopped", f"{error} Resume with a larger --max-{error.cap}."))
         return
     except OptimizerError as error:
+        resuming.drop_failed_cap(journal, error)
         untouched = was_paused and pending(journal) == waiting
         journal.append(before if before and untouched else StatusChanged("stopped", str(error)))
         if isinstance(error, UsageError):
