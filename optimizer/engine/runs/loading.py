@@ -18,7 +18,7 @@ from optimizer.engine.labels.store import Item, Label, Labels
 from optimizer.engine.models.names import is_qualified
 from optimizer.engine.options import Options
 from optimizer.engine.program.python import find_python
-from optimizer.engine.program.targets import Source, read_program
+from optimizer.engine.program.targets import Source, judges, read_program
 from optimizer.engine.program.targets.source import Revision
 from optimizer.engine.program.tasks import ReadTasks, digest, read_tasks, tasks_path
 from optimizer.engine.runner import Declared, Runner
@@ -68,6 +68,8 @@ def _reads_expected(function: ast.AST) -> bool:
 
 def read(program: Path, options: Options, *, need_targets: bool = False) -> Source:
     source = read_program(program, options.root, python_of=partial(find_python, given=options.python))
+    if need_targets:
+        judges.refuse_marked_judges(source)
     if need_targets and not source.targets:
         raise UsageError(
             f'{program} has no target. Mark a prompt: prompt = optimize("..."), after '

@@ -6,6 +6,7 @@ from pathlib import Path
 from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.core.files import write_files
 from optimizer.core.values import Values
+from optimizer.engine.program.targets.judges import judge_of
 from optimizer.engine.program.targets.program import read_program
 from optimizer.engine.program.targets.source import same
 
@@ -16,17 +17,21 @@ def apply(
     values: Values,
     root: Path | None = None,
     import_roots: Sequence[str] | None = None,
+    *,
+    of_judge: bool = False,
 ) -> list[Path]:
     """Rewrite the targets whose `values` differ from `baseline`, and return the files that changed.
 
     The program is read afresh, so edits elsewhere in it are kept. A target that has its new value already
-    is left alone: an empty list means that there was nothing to do.
+    is left alone: an empty list means that there was nothing to do. A judge's rubric and examples stand in
+    one call, so with `of_judge` neither may have been edited.
     """
     source = read_program(path, root, import_roots)
+    source = judge_of(source) if of_judge else source
     targets = {target.name: target for target in source.targets}
     changes = {}
     for name, value in values.items():
-        if name in baseline and same(value, baseline[name]):
+        if name in baseline and same(value, baseline[name]) and not of_judge:
             continue
         if (target := targets.get(name)) is None:
             raise UsageError(

@@ -72,6 +72,8 @@ class Source:
     """Runs the program."""
     revision: Revision | None = None
     """For a program that was read from git, and not from the working tree."""
+    aligns: "Source | None" = None
+    """For a judge that runs as a program: the user's program, with that judge's texts as its targets."""
 
     @property
     def working_root(self) -> Path:
