@@ -12,14 +12,24 @@ from optimizer.core.values import Status
 from optimizer.engine.journal import agent_events, events
 from optimizer.engine.journal.home import Home, started, status
 from optimizer.engine.journal.store import Entry
+from optimizer.engine.labels.store import Item, Labels
 from optimizer.engine.reports import wording
 from optimizer.engine.reports.changes import shown, unified
 from optimizer.engine.reports.summary import comparison, is_concluded, summarize
-from optimizer.engine.tracking import description, event_traces, prompts, results, store, trace_writer
+from optimizer.engine.tracking import (
+    assessments,
+    description,
+    event_traces,
+    prompts,
+    results,
+    store,
+    trace_writer,
+)
 from optimizer.engine.tracking.cursor import Cursor, locked, without_passwords
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.runs import DESCRIPTION, safe_names
 from optimizer.engine.tracking.traces import Trace
+from optimizer.engine.verdict.sample import has_output
 
 REVISION = 3
 """Of what events become. A run that an older one copied is gone through again."""
@@ -51,7 +61,7 @@ class Mirror:
         self._has_new_scores = False
 
     def catch_up(self, *, final: bool) -> None:
-        """Copy what is new. A `final` pass also records how the run stands, and its report."""
+        """Copy what is new. A `final` pass also records how the run stands, its report and labels."""
         with locked(self.journal.folder / "mlflow.lock"):
             cursor = Cursor.load(self.home, self.run_id)
             if cursor.writer != self._token:
@@ -60,6 +70,7 @@ class Mirror:
                 pass
             if final:
                 self._settle()
+                self._copy_labels()
 
     def _copy_page(self, cursor: Cursor) -> bool:
         """True if the page was full, so that there may be more."""
@@ -108,7 +119,7 @@ class Mirror:
 
     def _take(self, entry: Entry) -> None:
         family, parent, at = self.family, self.family.parent, entry.time
-        key = f"{parent.id}/{entry.seq}"
+        key = self._key(entry)
         match event := entry.event:
             case events.Started():
                 self._started(event)
@@ -129,6 +140,17 @@ class Mirror:
             case events.StatusChanged(status="running"):
                 self._set_status("running", at)
                 parent.untag("cause", DESCRIPTION)
+
+    def _key(self, entry: Entry) -> str:
+        return f"{self.family.parent.id}/{entry.seq}"
+
+    def _copy_labels(self) -> None:
+        labels, by_trace = Labels(self.home).all(), {}
+        for entry in self.journal.entries(kinds=(events.RolledOut,), steps=False) if labels else ():
+            assert isinstance(entry.event, events.RolledOut)
+            if has_output(entry.event) and (label := labels.get(Item.of(entry.event).id)):
+                by_trace[event_traces.of_rollout(entry.event, "", self._key(entry), "").id] = label
+        assessments.write(self.client, by_trace)
 
     def _started(self, event: events.Started) -> None:
         options = {k: without_passwords(v) if isinstance(v, str) else v for k, v in event.options.items()}
