@@ -26,7 +26,7 @@ def plan_lines(plan: Planned, aim: Aim) -> Iterator[str]:
     search = f"about {counted(plan.proposals, 'proposal')}" if plan.proposals else "no more search"
     yield (
         f"Plan      at most {' and '.join(caps)}: {search}, with {plan.reserved} rollouts kept for the "
-        "final test"
+        f"final test{f' and {plan.controls} for a control' if plan.controls else ''}"
     )
     if aim.margin is not None:
         yield f"Test      a cheaper candidate must be shown to lose less than {points(aim.margin)} points"

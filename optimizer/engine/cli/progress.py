@@ -117,6 +117,8 @@ class Progress:
         plan = self._plan
         if plan is None:
             return
+        if event.phase == "control":
+            return self._status(f"Control: random examples scored {percent(event.outcome.score)}")
         if event.phase == "test" and plan.train and not self._testing:
             self._testing = True
             self._total = min(self._total, self._done - 1 + plan.reserved)

@@ -19,7 +19,7 @@ from optimizer.engine.journal.events import (
 )
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import encode
-from optimizer.engine.reports import markdown, wording
+from optimizer.engine.reports import controls, markdown, wording
 from optimizer.engine.reports.numbers import cost, counted, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary
 from optimizer.engine.runs.pace import duration
@@ -84,6 +84,8 @@ def _optimization(result: Result) -> Iterator[Text]:
         yield styled(f"  In the search: baseline {percent(result.baseline.score)}, {found}")
     if result.saving:
         yield styled(f"  {wording.saved(result.saving)}")
+    for line in controls.scores(result):
+        yield styled(f"  {line}")
     yield from _breakdown(result)
     yield from terminal.changes(result.baseline.values, result.winner.values)
 

@@ -14,6 +14,9 @@ Origin = Literal[
     "baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "examples", "custom"
 ]
 
+CONTROL = -1
+"""In place of a candidate's id, in the rollouts of a control."""
+
 KINDS: dict[str, type["Event"]] = {}
 
 
@@ -97,6 +100,8 @@ class Planned(Event, tag="planned"):
     """The smallest gain that the final test would confirm four times in five."""
     spare: int = 0
     """Tasks that are held out for a longer test."""
+    controls: int = 0
+    """Rollouts kept for the controls."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class RolledOut(Event, tag="rollout"):
     task: str
     occurrence: int
     """Which repeat of this task this is. It decides the sampling seed."""
-    phase: Literal["train", "val", "test"]
+    phase: Literal["train", "val", "test", "control"]
     outcome: Outcome
     usage: Usage
     started: float
@@ -262,6 +267,30 @@ class Saving:
 
 
 @dataclass(frozen=True)
+class Control:
+    """A simple alternative to the search, and the winner, on the same tasks."""
+
+    name: Literal["random_examples", "nearest_answer"]
+    left_out: str | None = None
+    """Why it has no score."""
+    score: float | None = None
+    winner: float | None = None
+    beside: int = 0
+    """The candidate that had won, and whose score `winner` is."""
+    lead: Gain | None = None
+    """The winner's."""
+    tasks: tuple[str, ...] = ()
+    split: Literal["test", "search"] | None = None
+    """Where those tasks are from. A run with no final test keeps its held-out tasks unseen."""
+    as_good: bool = False
+    examples: int = 0
+    target: str | None = None
+    """How many examples were shown, and in which target."""
+    marker: str | None = None
+    """What would let the search use it. None if the program has that already."""
+
+
+@dataclass(frozen=True)
 class Faults:
     """How many of each side's test rollouts crashed, timed out, were refused or were cut off."""
 
@@ -350,6 +379,7 @@ class Result(Findings):
     """The most score that a cheaper winner was allowed to lose."""
     agreement: bool = False
     """Whether scores are agreement with the baseline, for want of expected answers."""
+    controls: tuple[Control, ...] = ()
     served: Served | None = None
     parts: tuple[Breakdown, ...] = ()
     slices: tuple[Breakdown, ...] = ()

@@ -20,12 +20,13 @@ from optimizer.engine.journal.events import (
 )
 from optimizer.engine.journal.home import started
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports import charts, wording
+from optimizer.engine.reports import charts, controls, wording
 from optimizer.engine.reports.faults import is_reference
 from optimizer.engine.reports.summary import Evaluation, Summary, spending
 
 MOST_CANDIDATES = 60
 MOST_TASKS = 50
+_PURPOSES = {"test": "Final test", "control": "Controls"}
 _COST_UNITS = {"cost": "dollars", "tokens": "tokens", "time": "seconds"}
 
 
@@ -75,7 +76,8 @@ def _optimization(journal: Journal, result: Result) -> dict[str, Any]:
         "left_out": len(proposed) - len(candidates),
         "refusals": [reflection for reflection in journal.all(Reflected) if reflection.refusal],
         "moves": _moves(journal, concluded.fixed, concluded.broken, leader.candidate) if concluded else [],
-        "spending": _spending(journal, lambda rollout: "Final test" if rollout.phase == "test" else "Search"),
+        "spending": _spending(journal, lambda rollout: _PURPOSES.get(rollout.phase, "Search")),
+        "controls": controls.scores(result),
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from optimizer.engine.journal.events import Breakdown, Comparison, Result, Side
-from optimizer.engine.reports import wording
+from optimizer.engine.reports import controls, wording
 from optimizer.engine.reports.changes import unified
 from optimizer.engine.reports.numbers import cost, counted, percent, signed
 from optimizer.engine.reports.summary import Evaluation, Mean, Summary
@@ -131,5 +131,6 @@ def _optimization(result: Result) -> Iterator[str]:
         yield f"**Gain: {signed(result.gain.mean)} points.** {wording.evidence(result.gain, result.evidence)}"
     if result.saving:
         yield prose(wording.saved(result.saving))
+    yield "\n".join(f"- {prose(line)}" for line in controls.scores(result))
     diff = unified(result.baseline.values, result.winner.values).encode(errors="replace").decode()
     yield fenced(diff if len(diff) <= LONGEST_DIFF else diff[:LONGEST_DIFF] + "…\n", "diff")

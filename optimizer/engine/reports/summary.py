@@ -297,7 +297,7 @@ def spending(journal: Journal) -> tuple[RunUsage, dict[str, int]]:
         total += event.usage
         if isinstance(event, RolledOut):
             rollouts += 1
-            if event.outcome.fault in IN_GRADING and not is_reference(event):
+            if event.outcome.fault in IN_GRADING and not is_reference(event) and event.phase != "control":
                 errors[event.task] += 1
     return RunUsage(rollouts, **vars(total)), dict(sorted(errors.items()))
 

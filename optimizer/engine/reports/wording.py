@@ -17,6 +17,7 @@ from optimizer.engine.journal.events import (
     Result,
     Saving,
 )
+from optimizer.engine.reports import controls
 from optimizer.engine.reports.numbers import counted, dollars, percent, points, signed
 from optimizer.engine.reports.summary import Evaluation, Summary
 
@@ -283,6 +284,7 @@ def faults(summary: Summary) -> Iterator[str]:
 
 
 def _limits(result: Result) -> Iterator[str]:
+    yield from controls.warnings(result)
     if result.continued:
         yield "The search has gone on since this verdict, which stands until another final test replaces it."
     if result.agreement:

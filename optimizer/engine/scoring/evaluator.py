@@ -20,7 +20,7 @@ from optimizer.engine.scoring.watch import Watch
 from optimizer.engine.scoring.withholding import Withholding
 
 T = TypeVar("T")
-Phase = Literal["train", "val", "test"]
+Phase = Literal["train", "val", "test", "control"]
 FEWEST_TURNS = 3
 LONGEST_TURN = 12
 ATTEMPTS = 5

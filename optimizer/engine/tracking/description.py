@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from optimizer.engine.journal.agent_events import AgentResult
 from optimizer.engine.journal.events import Comparison, Gain, Result
-from optimizer.engine.reports import markdown, wording
+from optimizer.engine.reports import controls, markdown, wording
 from optimizer.engine.reports.changes import unified
 from optimizer.engine.reports.numbers import counted, dollars, points
 from optimizer.engine.reports.summary import Evaluation, Summary
@@ -88,6 +88,8 @@ def _details(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:
         yield wording.evidence(gain, summary.evidence if isinstance(summary, Result) else None)
     if isinstance(summary, Result) and summary.saving:
         yield wording.saved(summary.saving)
+    if isinstance(summary, Result):
+        yield from map(_as_text, controls.scores(summary))
     if isinstance(summary, Comparison) and summary.gate and summary.gate.repeated:
         yield wording.repeats(summary.gate)
     if moved:

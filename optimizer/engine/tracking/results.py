@@ -51,6 +51,11 @@ def _differences(result: Result | Comparison) -> dict[str, float | None]:
     for name, estimate in (("gain", result.gain), ("saving", saving)):
         if estimate:
             found |= {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    for control in result.controls if isinstance(result, Result) else ():
+        found |= {
+            f"controls/{control.name}/score": control.score,
+            f"controls/{control.name}/winner": control.winner,
+        }
     if result.faults:
         found |= {f"{side}_faults": count for side, count in asdict(result.faults).items()}
     return found | _breakdown(result) | _judge(result)
