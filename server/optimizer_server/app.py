@@ -16,10 +16,10 @@ from optimizer.engine.journal.agent_events import AgentResult
 from optimizer.engine.journal.events import Comparison, Result
 from optimizer.engine.reports.summary import Evaluation
 from optimizer.engine.runs.forecast import Forecast
-from optimizer_server import links, views
+from optimizer_server import labels, links, views
 from optimizer_server.guard import Guard, is_for_programs, problem, reply
 from optimizer_server.jobs import Jobs
-from optimizer_server.pages import rendering, routes
+from optimizer_server.pages import labelling, rendering, routes
 from optimizer_server.privacy import Privacy
 from optimizer_server.queue import Ticket
 from optimizer_server.schemas import (
@@ -74,6 +74,7 @@ def create_app(jobs: Jobs, token: str, settings: Settings) -> FastAPI:
         return Health()
 
     app.include_router(_routes(jobs, settings))
+    app.include_router(labelling.routes(jobs))
     routes.add_to(app, jobs, sessions, settings)
     return app
 
@@ -183,6 +184,7 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
         """Approve or reject a pending interrupt. The same answer may be sent again."""
         return shown(jobs.answer(id, interrupt_id, body), request)
 
+    router.include_router(labels.routes(jobs), responses=_refusals(400, 404, 409, 413))
     return router
 
 

@@ -43,5 +43,5 @@ values = ["{jobs[1]["interrupts"][0]["id"]}"]
         ]
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "Tested: 13" in ran.stdout
+    assert "Tested: 17" in ran.stdout
     assert "Traceback" not in server.log.read_text()
