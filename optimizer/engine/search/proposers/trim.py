@@ -1,7 +1,6 @@
 """The move that cuts: it leaves out examples or passages of a text, the largest first. It asks no model."""
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,15 +8,13 @@ from typing import Any
 
 from optimizer.core.values import Target
 from optimizer.engine.scoring.evaluator import Candidate
+from optimizer.engine.search.proposers.entries import passages
 from optimizer.engine.search.proposers.writer import Writer
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt
 
 SMALLEST_CUT = 0.03
 """Of all that may be cut. A smaller one is not worth a race."""
-FEWEST_PARTS = 4
-_BOUNDARIES = (r"(?<=\n\n)(?!\n)", r"(?<=\n)(?!\n)", r"(?<=\n)(?!\n)|(?<=[^\d\s][.!?] )|(?<=[。！？])(?!\n)")
-"""Between paragraphs, lines and sentences."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ def _cuts(target: Target, value: Any) -> Iterator[Cut]:
             rest = [example for at, example in enumerate(value) if at not in places]
             yield Cut(target, frozenset(repr(value[at]) for at in places), rest)
         return
-    parts = _passages(value)
+    parts = passages(value)
     free = [at for at, part in enumerate(parts) if not _is_fixed(target, part)]
     for places in _halves(free):
         text = "".join(part for at, part in enumerate(parts) if at not in places)
@@ -100,15 +97,6 @@ def _spread(examples: Sequence[Any]) -> list[int]:
         ranks.append(seen[output])
         seen[output] += 1
     return sorted(range(len(examples)), key=ranks.__getitem__)
-
-
-def _passages(text: str) -> list[str]:
-    """The coarsest units of which the text has a few."""
-    for boundary in _BOUNDARIES:
-        parts = [part for part in re.split(boundary, text) if part]
-        if len(parts) >= FEWEST_PARTS:
-            break
-    return parts
 
 
 def _is_fixed(target: Target, part: str) -> bool:
