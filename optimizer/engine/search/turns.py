@@ -24,6 +24,8 @@ class Attempt:
     parent: Candidate
     child: Candidate | None = None
     won: bool = False
+    partial: bool = False
+    """Whether parts of a range are still untried, where a change may yet have an effect."""
 
     @property
     def winner(self) -> Candidate | None:
@@ -45,6 +47,7 @@ class Turns:
         self._waits = dict.fromkeys(names, 1)
         self._vain_tries: Counter[str] = Counter()
         self._effective: set[str] = set()
+        self._partly_tried: set[str] = set()
         self._shared_turns: Counter[str] = Counter()
 
     def must_go_alone(self, name: str) -> bool:
@@ -59,7 +62,9 @@ class Turns:
             self._shared_turns.update(names)
         if attempt.child is None:
             return
-        if self._differ(attempt.child, attempt.parent):
+        self._partly_tried.difference_update(names)
+        self._partly_tried.update(names if attempt.partial else ())
+        if differ(self._evaluator, attempt.child, attempt.parent):
             # When several changed at once, nothing shows which of them had the effect.
             self._effective.add(names[0] if len(names) == 1 else "")
         else:
@@ -69,14 +74,16 @@ class Turns:
     def _retire(self) -> None:
         """Until something has had an effect, the tasks may only be too hard. One name always stays."""
         for name, tries in self._vain_tries.items():
-            inert = tries >= TRIES_FOR_AN_EFFECT and name not in self._effective
+            inert = tries >= TRIES_FOR_AN_EFFECT and name not in self._effective | self._partly_tried
             if inert and self._effective and name in self.due and len(self.due) > 1:
                 del self.due[name]
-                self._evaluator.journal.append(Noted(NO_EFFECT.format(name, TRIES_FOR_AN_EFFECT)))
+                self._evaluator.journal.append(Noted(NO_EFFECT.format(name, tries)))
 
-    def _differ(self, child: Candidate, parent: Candidate) -> bool:
-        cases = shared(child, parent)
-        if any(child.scores[case] != parent.scores[case] for case in cases):
-            return True
-        new, old = (self._evaluator.records(candidate, cases) for candidate in (child, parent))
-        return [record.outcome.output for record in new] != [record.outcome.output for record in old]
+
+def differ(evaluator: Evaluator, child: Candidate, parent: Candidate) -> bool:
+    """Whether any score or output does, on the cases that both have met."""
+    cases = shared(child, parent)
+    if any(child.scores[case] != parent.scores[case] for case in cases):
+        return True
+    new, old = (evaluator.records(candidate, cases) for candidate in (child, parent))
+    return [record.outcome.output for record in new] != [record.outcome.output for record in old]

@@ -55,7 +55,7 @@ def changes(result):
         (race, "FIRST_HEAT", 12),
         (race, "AHEAD", 5.0),
         (training, "SUCCESSES", 4),
-        (tune, "RANDOM_TRIALS", 1),
+        (tune, "_spread", lambda target: [0.3]),
         (epochs, "SEARCH_REVISION", 99),
         (epochs, "version", lambda library: "99.0"),
     ],
