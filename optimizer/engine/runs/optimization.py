@@ -7,7 +7,7 @@ from dataclasses import replace
 from optimizer.core.errors import OptimizerError
 from optimizer.engine.journal.events import Noted, Planned, Result, Spent
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.runs import execution, planning
+from optimizer.engine.runs import execution, planning, roles
 from optimizer.engine.runs.loading import LoadedProgram
 from optimizer.engine.runs.planning import Plan
 from optimizer.engine.runs.preparation import Setup
@@ -38,6 +38,7 @@ def run(setup: Setup, resumed: Journal | None) -> None:
         our_metrics=loaded.our_metrics,
         lacks_expected=loaded.lacks_expected and not splits.agreement,
         root=loaded.source.root,
+        agent=roles.agent_profile(setup.models, {"agent": options.move_to or setup.roles["agent"]}),
     )
     with execution.running(journal, setup, plan.splits, planned, plan.notices) as (world, budget):
         result = optimize(problem, world, journal, budget, setup.caller.stop)

@@ -84,12 +84,11 @@ def _end_of_search(problem: Problem, evaluator: EpochEvaluator) -> dict[str, Any
     if unsettled and unsettled.challenger:
         return {"challenger": unsettled.challenger.candidate, "stop_reason": unsettled.stop_reason}
     budget = evaluator.budget
-    kept = restoring.reserve(problem.splits, len(problem.targets), budget.rollouts - budget.reserved)
-    budget.reserved += kept
+    reserved = budget.reserved
     try:
         challenger, stop_reason = _search(problem, evaluator)
     finally:
-        budget.reserved -= kept
+        budget.reserved = reserved
     used = evaluator.journal.count(RolledOut)
     return {"challenger": challenger.id, "stop_reason": stop_reason, "rollouts": used}
 
@@ -112,7 +111,8 @@ def _search(problem: Problem, evaluator: EpochEvaluator) -> tuple[Candidate, str
             race.introduce(race.best)
         race.enter(inherited)
         race.leader = None
-        search = Search(problem, race)
+        share = evaluator.budget.rollouts - evaluator.budget.reserved
+        search = Search(problem, race, restoring.reserve(problem.splits, len(problem.targets), share))
         find_optimizer(problem.options.optimizer)(search)
         stop_reason = search.stop_reason or "no_new_proposals"
     except BudgetSpent as spent:

@@ -18,7 +18,7 @@ from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Candidate, Case, Evaluator, Phase, World
 from optimizer.engine.search.problem import Problem
 
-SEARCH_REVISION = 4
+SEARCH_REVISION = 5
 """Raise it when the search would choose otherwise. Forgetting to is safe: the replay then diverges."""
 METRICS_REVISION = 3
 """Raise it when `optimizer_metrics` or the judge would score a rollout otherwise."""

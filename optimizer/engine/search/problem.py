@@ -26,6 +26,8 @@ class Problem:
     """Whether the metric reads expected answers, and there are none."""
     root: Path | None = None
     """The project, whose other texts may pass for a target."""
+    agent: Profile | None = None
+    """The model that the candidates run on."""
 
     @cached_property
     def tracer(self) -> Tracer:

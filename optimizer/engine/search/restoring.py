@@ -30,7 +30,10 @@ LARGEST_SHARE = 0.25
 """Of the search's budget."""
 PUT_BACK = '"{}" is put back as it was: the best candidate does as well without that change.'
 NEVER_SENT = '"{}" is put back as it was: no rollout sent its rewrite to a model.'
-UNCHECKED = 'The budget did not reach to see whether the change to "{}" matters, so it stays.'
+UNCHECKED = (
+    'Besides those kept for the final test, too few rollouts were left to see whether the change to "{}" '
+    "matters, so it stays."
+)
 
 
 def reserve(splits: Splits, targets: int, search: int) -> int:
@@ -55,8 +58,9 @@ class _Restoring:
         budget = evaluator.budget
         search = budget.rollouts - budget.reserved
         reserved = reserve(problem.splits, len(problem.targets), search)
-        # Of what an early end of the search has left, half is for the final test.
-        self._limit = budget.used + max(reserved, (search - budget.used) // 2)
+        # Of what an early end of the search has left, half is for the final test, unless two heats need more.
+        two_heats = 4 * _heat(problem.splits)
+        self._limit = budget.used + max(reserved, two_heats, (search - budget.used) // 2)
 
     def pare(self, chosen: int) -> int:
         best, original = Candidate(chosen, self.proposed[chosen].values), self.proposed[0].values

@@ -8,13 +8,13 @@ from optimizer.core.values import Target
 from optimizer.engine.search.problem import Problem
 from optimizer.engine.search.proposers.examples import Examples, is_pool
 from optimizer.engine.search.proposers.reflection.reflector import PATIENCE
+from optimizer.engine.search.proposers.reformat import Reformat
 from optimizer.engine.search.proposers.rewrite import Rewrite
 from optimizer.engine.search.proposers.shorten import Shorten
 from optimizer.engine.search.proposers.trim import Trim
 from optimizer.engine.search.proposers.tune import Tune
 from optimizer.engine.search.proposers.writer import Writer
 from optimizer.engine.search.strategies.race import Race
-from optimizer.engine.search.training import BATCH
 from optimizer.engine.search.turns import Attempt, Turns
 
 IDLE_TURNS = 2 * PATIENCE
@@ -38,7 +38,8 @@ class Opening(Protocol):
 
 
 class Search:
-    def __init__(self, problem: Problem, race: Race) -> None:
+    def __init__(self, problem: Problem, race: Race, for_restoring: int = 0) -> None:
+        """That many rollouts are left for putting changes back, once there are any."""
         self.problem = problem
         self.race = race
         self.training = race.training
@@ -55,10 +56,14 @@ class Search:
         examples = Examples(lists, race, teacher) if lists else None
         self.moves: dict[str, Move] = {_name(move): move for move in (self.rewrite, tune, examples) if move}
         self.openings: list[Opening] = [examples] if examples else []
+        if rewrites and self.writer.format:
+            self.openings.append(Reformat(texts, self.writer.format, self.writer, race))
         self._turns = Turns(self.evaluator, list(self.moves))
         self._savers = cycle(self._saving_moves(texts if rewrites else [], settings, lists))
         self._idle_turns = 0
         self._used_before = -1
+        self._for_test = self.evaluator.budget.reserved
+        self._for_restoring = for_restoring
 
     def turn(self) -> Attempt:
         """Give the move that is due a turn."""
@@ -79,9 +84,11 @@ class Search:
         spent_nothing = budget.used == self._used_before
         self._idle_turns = self._idle_turns + 1 if spent_nothing else 0
         self._used_before = budget.used
+        has_changes = self.race.best is not self.race.origin
+        budget.reserved = self._for_test + (self._for_restoring if has_changes else 0)
         if self.race.perfect():
             self.stop_reason = "perfect"
-        elif not budget.affords(BATCH if self.race.lazy else self.problem.splits.proposal):
+        elif not budget.affords(self.race.least_step()):
             self.stop_reason = "budget"
         elif self._idle_turns >= IDLE_TURNS * len(self.moves):
             self.race.settle()

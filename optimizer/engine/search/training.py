@@ -1,5 +1,6 @@
 """The training cases, dealt out in a seeded order. Only their rollouts may shape a proposal."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
@@ -12,12 +13,12 @@ from optimizer.engine.search.proposers.labels import find_labels
 from optimizer.engine.verdict.splits import Splits
 
 BATCH = 16
-"""Training cases on which a child must beat its parent, to become the best before it is validated."""
-FEWEST_TO_TRUST = 2 * BATCH
-"""With fewer training tasks, a reflector soon knows them all by heart."""
+"""The most training cases on which a child must beat its parent, to be the best before it is validated."""
 FAR = 1.5
 """The lead, in standard errors, with which a minibatch is enough."""
 ENOUGH_FAILURES = 3
+NEW_FAILURES = 2
+"""Of those, how many are of tasks that the reflector has never been shown."""
 MOST_LESSONS = 2
 """How often a task's failure is studied, over all candidates, before other tasks are looked for."""
 DRAWS = 3
@@ -37,9 +38,8 @@ class Training:
         self.tasks = [evaluator.tasks[task] for task in splits.train]
         self.held_out = splits.evidence == "held_out"
         self.labels = find_labels(self.tasks if self.held_out else [])
-        affordable = 2 * splits.minibatch >= BATCH
-        self.trusted = self.held_out and affordable and len(self.tasks) >= FEWEST_TO_TRUST
-        """Whether a win on training tasks is worth acting on."""
+        self.trusted = splits.trusted
+        self.batch = min(2 * splits.minibatch, BATCH)
         self._ids = set(splits.train)
         self._deck = cycle(Case(task) for task in splits.train)
         self._taught: Counter[Case] = Counter()
@@ -47,7 +47,7 @@ class Training:
 
     @property
     def first_batch(self) -> list[Case]:
-        return [Case(task) for task in self.splits.train[:BATCH]]
+        return [Case(task) for task in self.splits.train[: self.batch]]
 
     def run(self, candidates: Sequence[Candidate], cases: Sequence[Case]) -> None:
         """With too few tasks to split, the training cases are the validation cases."""
@@ -58,7 +58,7 @@ class Training:
 
     def latest(self, candidate: Candidate) -> list[Case]:
         """Its last batch of cases, the newest first. It is tried on more if it has met too few."""
-        wanted = BATCH if self.trusted else self.splits.minibatch
+        wanted = self.batch if self.trusted else self.splits.minibatch
         self.draw(candidate, max(wanted - len(self.seen(candidate)), 0))
         return self.seen(candidate)[::-1][:wanted]
 
@@ -80,8 +80,8 @@ class Training:
         self.latest(candidate)
         enough = min(ENOUGH_FAILURES, self.splits.minibatch - 1)
         for _ in range(DRAWS):
-            fresh = [case for case in self._unstudied(candidate) if self._taught[case] < MOST_LESSONS]
-            if len(fresh) >= enough or not self.draw(candidate, self.splits.minibatch):
+            missing = self._missing(candidate, enough)
+            if missing <= 0 or not self.draw(candidate, self._tasks_to_find(candidate, missing)):
                 break
         unstudied = self._unstudied(candidate)
         cases = unstudied if self.held_out and len(unstudied) >= enough else self._failed(candidate)
@@ -113,16 +113,28 @@ class Training:
         # The best of several is ahead by luck too often.
         clear = len(children) == 1 and self._far_ahead(child, rival, cases)
         if self.trusted and beats(child, rival, cases) and not clear:
-            cases = list(dict.fromkeys([*cases, *self.latest(rival)]))[:BATCH]
+            cases = list(dict.fromkeys([*cases, *self.latest(rival)]))[: self.batch]
             self.run([child], cases)
         return child, beats(child, rival, cases)
 
     def unsearched(self, candidate: Candidate) -> Iterator[list[Case]]:
         """Batches in which to look for a failure. A rare label is in them however many tasks there are."""
         of_labels = [task.id for tasks in self.labels.values() for task in tasks[:SEARCHED_OF_EACH_LABEL]]
-        tasks = list(dict.fromkeys([*of_labels, *self.splits.train]))[:SEARCHED]
+        tasks = list(dict.fromkeys([*of_labels, *self.splits.train]))[: max(SEARCHED, len(of_labels))]
         cases = [Case(task) for task in tasks if Case(task) not in candidate.scores]
         return (cases[start : start + BATCH] for start in range(0, len(cases), BATCH))
+
+    def _missing(self, candidate: Candidate, enough: int) -> int:
+        """How many more failures it takes to have enough to learn from."""
+        lessons = [self._taught[case] for case in self._unstudied(candidate)]
+        fresh = sum(count < MOST_LESSONS for count in lessons)
+        return max(enough - fresh, min(enough, NEW_FAILURES) - lessons.count(0) if self.trusted else 0)
+
+    def _tasks_to_find(self, candidate: Candidate, failures: int) -> int:
+        """At the rate at which it has failed so far, and at most a minibatch."""
+        failed = len(self._failed(candidate))
+        expected = math.ceil(failures * len(self.seen(candidate)) / failed) if failed else math.inf
+        return int(min(expected, self.splits.minibatch))
 
     def _far_ahead(self, child: Candidate, rival: Candidate, cases: Sequence[Case]) -> bool:
         """Of the rival's usual score: on cases chosen for its failures, luck alone would beat it."""

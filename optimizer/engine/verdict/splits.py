@@ -32,6 +32,10 @@ REFERENCE_SHARE = 0.35
 SMALLEST_MINIBATCH, LARGEST_MINIBATCH = 2, 8
 MINIBATCHES = 12
 """The search's budget buys at least this many, unless they would be too small."""
+FEWEST_TO_TRUST = 32
+"""With fewer training tasks, a reflector soon knows them all by heart."""
+SMALLEST_TRUSTED, TRUSTED_MINIBATCHES = 4, 20
+"""Where training tasks are plenty, a search gains more from many small steps than from a few large ones."""
 DEFAULT_HEATS = 9
 """With too few tasks to split, the default search tries the baseline and eight proposals."""
 REPEATED_PAIRS = 10
@@ -114,6 +118,12 @@ class Splits:
         return Served(len(times), max(times, default=0)) if self.evidence == "held_out" else None
 
     @property
+    def trusted(self) -> bool:
+        """Whether a win on training tasks is worth acting on before it is validated."""
+        plenty = len(self.train) >= FEWEST_TO_TRUST
+        return self.evidence == "held_out" and plenty and self.minibatch >= SMALLEST_TRUSTED
+
+    @property
     def heat(self) -> int:
         return min(FIRST_HEAT, len(self.val) * self.search_repeats)
 
@@ -128,7 +138,9 @@ class Splits:
         return references + self.heat + self.proposal + self.reserved
 
     def proposals(self, budget: int) -> int:
-        return 1 + (budget - self.least) // self.proposal
+        spare = budget - self.least
+        # Where it is trusted, a proposal takes a minibatch or two, and its share of a later race.
+        return 1 + spare // (3 * self.minibatch if self.trusted and spare > 0 else self.proposal)
 
 
 @dataclass(frozen=True)
@@ -274,6 +286,8 @@ def _hold_out(pools: Pools, budget: int, repeats: int, defaults: Defaults, aim: 
 
     train_ids = ids(shuffled(train, seed))[: references - len(val_ids) if aim.agreement else None]
     minibatch = max(SMALLEST_MINIBATCH, min(LARGEST_MINIBATCH, search // MINIBATCHES))
+    if len(train_ids) >= FEWEST_TO_TRUST:
+        minibatch = min(minibatch, max(SMALLEST_TRUSTED, search // TRUSTED_MINIBATCHES))
     return Splits(
         "held_out",
         train=train_ids,

@@ -43,10 +43,10 @@ class Classifier(Simulated):
         return Reply(json.dumps({"topics": ["some", "topics"]}), "stop", Usage(1))
 
 
-def search(folder, world, target):
+def search(folder, world, target, tasks=TASKS):
     with new_journal(Home(folder), (target,), Options()) as journal:
-        splits, cap = plan(TASKS, 150, seed=0, repeats=None, local=True)
-        problem = Problem((target,), TASKS, "", splits, Options(), Profile("small", True, 8192))
+        splits, cap = plan(tasks, 150, seed=0, repeats=None, local=True)
+        problem = Problem((target,), tasks, "", splits, Options(), Profile("small", True, 8192))
         result = optimize(problem, world, journal, Budget(cap, splits.reserved), threading.Event())
         return result, list(journal.all(Proposed)), list(journal.all(Reflected))
 
@@ -85,3 +85,24 @@ def test_a_small_reflector_first_describes_each_label_from_training_tasks(tmp_pa
     assert result.winner.score == 1 and reflections[0].usage.model_calls == len(LABELS)
     assert all(label in prompt for label, prompt in zip(LABELS, world.prompts, strict=True))
     assert "train message" in world.prompts[0] and "val message" not in str(world.prompts)
+
+
+def test_a_glossary_covers_77_labels_with_a_few_calls(tmp_path):
+    names = [f"{first}_{second}_issue" for first in "abcdefg" for second in "hijklmnopqr"]
+    many = [
+        Task(f"about {name.replace('_', '')} number {at}", name, id=f"{name}{at}")
+        for at in range(8)
+        for name in names
+    ]
+    result, _, reflections = search(tmp_path, Listed(None), PROMPT, many)
+    assert all(f"Answer: {name}" in result.winner.values["prompt"] for name in names)
+    assert result.winner.score == 1 and reflections[0].usage.model_calls <= 6
+
+
+class Listed(Classifier):
+    """Gets right the labels that have an entry, and otherwise gives the first or the last."""
+
+    def rollout(self, values, task, seed):
+        wrong = "g_r_issue" if task.expected == "a_h_issue" else "a_h_issue"
+        label = task.expected if f"Answer: {task.expected}" in values["prompt"] else wrong
+        return Outcome(float(label == task.expected), "", label), Usage(1)

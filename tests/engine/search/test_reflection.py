@@ -1,4 +1,6 @@
 import json
+import re
+import threading
 from dataclasses import replace
 
 import pytest
@@ -7,13 +9,17 @@ from optimizer import OptimizerError, Step, Task, Usage
 from optimizer.core.values import Outcome, Target
 from optimizer.engine.journal.events import Noted, Reflected, RolledOut
 from optimizer.engine.journal.home import Home
+from optimizer.engine.models import Profile
 from optimizer.engine.options import Options
+from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Reply
+from optimizer.engine.search.engine import Problem, optimize
 from optimizer.engine.search.proposers.labels import find_labels
 from optimizer.engine.search.proposers.reflection.forms import form, read_form
 from optimizer.engine.search.proposers.reflection.free_text import free_text
 from optimizer.engine.search.proposers.reflection.guards import check_text
 from optimizer.engine.search.proposers.reflection.prompts import ReflectionInput
+from optimizer.engine.verdict.splits import plan
 from tests.simulation import PROMPT, Simulated, additive, new_journal, simulate, tasks
 
 LABELS = ("easy", "hard", "harder")
@@ -153,3 +159,44 @@ def test_a_topic_that_copies_a_task_is_left_out_of_the_glossary():
     asked = form(replace(given(PROMPT, Outcome(0)), labels=find_labels(tasks)), 1400)
     text = read_form(asked, [json.dumps({"topics": ["top up not completed", "fees"]})] * len(LABELS))
     assert "Input: fees\nAnswer: hard" in text and "top up" not in text
+
+
+def prompts_of(folder, reflector, agent, reply):
+    """What a reflector is asked about 300 tasks of seven kinds, none of which the program gets right."""
+
+    class Wrong(Saying):
+        def rollout(self, values, task, seed):
+            step = Step("model", "m", {"max_tokens": 96, "messages": [{"content": values["prompt"]}]}, {})
+            return Outcome(0.5, output={"kind": "none"}, steps=(step,)), Usage(1)
+
+    world = Wrong(None)
+    world.replies = [reply.replace("#", str(number)) for number in range(40)]
+    made = [
+        Task(f"{split} {at}", {"kind": f"kind-{min(at % 40, 6)}"}, id=f"{split}{at}", split=split)
+        for split, count in (("train", 300), ("val", 20), ("test", 20))
+        for at in range(count)
+    ]
+    splits, cap = plan(made, 100, seed=0, repeats=None, local=False)
+    problem = Problem((PROMPT,), made, "", splits, Options(), reflector, agent=agent)
+    with new_journal(Home(folder), (PROMPT,), Options()) as journal:
+        optimize(problem, world, journal, Budget(cap, splits.reserved), threading.Event())
+    return world.prompts
+
+
+def test_a_large_reflector_sees_every_kind_the_agents_limits_and_what_was_tried(tmp_path):
+    reply = "<new_value>Answer.\nIdea #.</new_value>"
+    prompts = prompts_of(tmp_path, Profile("large", False, 99_000), Profile("tiny", True, 4096), reply)
+    first, second = (set(re.findall(r"- (train \d+) -> ", prompt)) for prompt in prompts[:2])
+    assert len(first) == len(second) == 32 and not first & second
+    assert all(f"kind-{kind}" in prompts[0] for kind in range(7))
+    assert not re.search(r"\b(val|test) \d", "".join(prompts))
+    for fact in ("is small", "4,096 tokens", "after 96 tokens", "has 7 characters, and the limit is 4096"):
+        assert fact in prompts[0]
+    assert '"Idea 0." did no better (50% against 50%).' in prompts[1]
+
+
+def test_a_small_reflector_sees_as_much_in_short_prompts(tmp_path):
+    small = Profile("small", True, 8192)
+    prompts = prompts_of(tmp_path, small, small, '{"rules": ["Mind idea #."]}')
+    assert all(f"kind-{kind}" in prompts[0] for kind in range(7)) and max(map(len, prompts)) < 1800
+    assert 'Do not repeat this: "Mind idea 0."' in prompts[1] and "after 96 tokens" in prompts[1]

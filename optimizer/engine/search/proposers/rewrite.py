@@ -8,6 +8,7 @@ from optimizer.engine.journal.events import Noted, RolledOut
 from optimizer.engine.scoring.evaluator import Candidate, Case
 from optimizer.engine.search.leads import shared
 from optimizer.engine.search.proposers.reflection.evidence import crash
+from optimizer.engine.search.proposers.samples import Samples
 from optimizer.engine.search.proposers.writer import Writer
 from optimizer.engine.search.strategies.race import Race
 from optimizer.engine.search.turns import Attempt, Turns
@@ -17,6 +18,10 @@ MOST_AT_ONCE = 3
 PROPOSALS_WHEN_STUCK = 2
 FAILURES_SHOWN = 16
 FAILURES_SHOWN_IF_SMALL = 6
+SAMPLES = 32
+"""Other tasks that are shown with their answers, unless there are more labels."""
+SAMPLES_ROOM_IF_SMALL = 520
+"""Characters of them. A small reflector reads slowly, so it sees the kinds in turns."""
 TALLIED = 40
 """How many of a parent's latest training rollouts are searched for mistakes that recur."""
 CONTRASTS = 4
@@ -43,6 +48,7 @@ class Rewrite:
         self._turns = Turns(self.evaluator, [target.name for target in targets])
         self._parents: set[Candidate] = set()
         self._stuck = False
+        self._samples = Samples(self.training.tasks if self.training.held_out else [])
         self._tracer = writer.problem.tracer
         self._copied: set[str] = set()
         """Targets that only seemed to be sent: their text reaches the model from somewhere else."""
@@ -93,16 +99,26 @@ class Rewrite:
         first_turn = not self._parents
         chosen = self._choose(parent, [records[case] for case in shown], together)
         contrasts = self._contrasts(failures)
+        samples = self._next_samples(shown)
+        earlier = [records[case] for case in recent]
+        flaws = self.writer.format.recurring(earlier) if self.writer.format else {}
         inputs = [
             replace(
                 self.writer.input(parent, target, rollouts),
-                earlier=[records[case] for case in recent],
+                earlier=earlier,
                 labels=self.training.labels if first_turn else {},
                 contrasts=contrasts,
+                samples=samples,
+                flaws={flaw: len(flawed) for flaw, flawed in flaws.items()},
             )
             for target, rollouts in chosen
         ]
         return [target.name for target, _ in chosen], self.writer.children(parent, inputs, count)
+
+    def _next_samples(self, shown: Sequence[Case]) -> list[str]:
+        most = max(SAMPLES, len(self.training.labels))
+        room = SAMPLES_ROOM_IF_SMALL if self._small else self.writer.reflector.room // 4
+        return self._samples.take(most, room, {case.task for case in shown})
 
     def _choose(
         self, parent: Candidate, records: list[RolledOut], together: bool

@@ -11,7 +11,7 @@ from statistics import fmean
 from optimizer.engine.journal.events import Noted, Validated
 from optimizer.engine.scoring.evaluator import Candidate, Case
 from optimizer.engine.search.leads import EQUAL, Costs, Lead, beats, gate_failed_more, lead, shared
-from optimizer.engine.search.training import Training
+from optimizer.engine.search.training import BATCH, Training
 from optimizer.engine.verdict.splits import FIRST_HEAT
 
 # In standard errors. They are lenient because a wrong call here costs only progress: the verdict is decided
@@ -22,7 +22,7 @@ GROWTH = 1.4
 """Each heat is at least this many times as long as the last."""
 LONGEST_REPEAT = 32
 STEPS_TO_VALIDATION = 3
-"""Wins on training tasks that are validated together."""
+"""Wins on whole batches that are validated together. Smaller ones go further, so that races stay rare."""
 BARRED = 'A candidate that would have won is passed over, because it fails the gate "{}" more often.'
 
 
@@ -67,6 +67,15 @@ class Race:
             self.evaluator.run([candidate], next(self.heats()), "val")
         self._announce(candidate, best=candidate is self.best)
 
+    def least_step(self) -> int:
+        """The fewest rollouts with which one more child could become the one to test."""
+        splits = self.training.splits
+        if self.lazy:
+            return self.training.batch
+        if not self.training.held_out:
+            return splits.heat
+        return splits.minibatch + (0 if self.best is self.baseline else splits.heat)
+
     def minimizing(self) -> bool:
         """Whether a candidate now wins by costing less, instead of by scoring more."""
         return False
@@ -77,11 +86,13 @@ class Race:
     def offer(self, child: Candidate) -> None:
         """Take a child that has beaten the best on training tasks."""
         if not self.lazy:
+            if self.best is self.baseline and child not in self.kept:
+                self.leader = child  # Should the budget end before its race, there is nothing else to test.
             self.enter(child)
         elif not self._too_dear(child) and self.keeps_gates(child, self.best):
             self._steps += 1
             self.judge(child, best=True)
-            if self._steps >= STEPS_TO_VALIDATION:
+            if self._steps * self.training.batch >= STEPS_TO_VALIDATION * BATCH:
                 self.settle()
 
     def settle(self) -> None:

@@ -10,7 +10,7 @@ from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.program.targets import passages, used
 from optimizer.engine.search.proposers.labels import telling_words
 from optimizer.engine.search.proposers.reflection import language
-from optimizer.engine.search.proposers.reflection.evidence import clip, confusions, one_line, runs
+from optimizer.engine.search.proposers.reflection.evidence import clip, one_line, runs
 from optimizer.engine.search.proposers.reflection.leaks import leak
 from optimizer.engine.search.proposers.reflection.prompts import ReflectionInput, ReflectionPrompt, paragraphs
 
@@ -26,6 +26,10 @@ _ANSWER_IN_ANY_LANGUAGE = (
     'tool. They give a way of working, not the solution. "stop": one sentence that says when to stop.'
 )
 MOST_TOPICS = 5
+MOST_DESCRIBED = 30
+"""Each label takes a call. Where there are more, the model describes only those that were just missed."""
+SHORTEST_ENTRY = 26
+"""Characters of a glossary's entry with one topic, besides its label."""
 FEWEST_CHARACTERS_PER_TOKEN = 1.5
 TOKENS_OF_JSON = 30
 
@@ -40,7 +44,8 @@ def form(given: ReflectionInput, room: int) -> ReflectionPrompt:
         return _tool_description(given, room)
     if given.tools:
         return _way_of_working(given, room)
-    if given.labels:
+    glossary = sum(2 * len(label) + SHORTEST_ENTRY for label in given.labels)
+    if given.labels and len(given.current) + glossary <= given.max_length:
         return _glossary(given, room)
     return _new_rules(given, room)
 
@@ -71,7 +76,7 @@ def _way_of_working(given: ReflectionInput, room: int) -> ReflectionPrompt:
         text = "\n".join([_sentence(answer["goal"]), *steps, _sentence(answer["stop"])])
         target = given.target
         if target.placeholders or target.keep or given.outline or len(target.value) > LONGEST_REPLACED:
-            text = _extended(target, target.value, text)
+            text = extended(target, target.value, text)
         else:
             text = _escape(target, text)
         return _for_any_task(given, shown, text)
@@ -152,24 +157,26 @@ def _glossary(given: ReflectionInput, room: int) -> ReflectionPrompt:
     def render(*answers: dict[str, Any]) -> str:
         if not any(answer.get("topics") for answer in answers):
             raise ValueError("no form was filled in")
-        topics = {
-            label: _usable(given, answer.get("topics", ())) or telling_words(given.labels, label)
-            for label, answer in zip(given.labels, answers, strict=True)
-        }
+        topics = telling_words(given.labels)
+        for label, answer in zip(described, answers, strict=True):
+            topics[label] = _usable(given, answer.get("topics", ())) or topics[label]
         for most in range(MOST_TOPICS, 0, -1):
-            text = _extended(given.target, given.current, _entries(given, topics, most))
+            text = extended(given.target, given.current, _entries(given, topics, most))
             if len(text) <= given.max_length:
                 break
         return text
 
+    described = list(given.labels)
+    if len(described) > MOST_DESCRIBED:
+        described = list(dict.fromkeys(failure.expected for failure in given.failures))
     prompts = [
         paragraphs(
             f"These inputs all have the answer {label}:\n"
-            + "\n".join(f"- {one_line(task.input, room // 8)}" for task in tasks[:12]),
+            + "\n".join(f"- {one_line(task.input, room // 8)}" for task in given.labels[label][:12]),
             'Answer in JSON. "topics": 3 to 5 short phrases, in their own words, for what these inputs are '
             "about.",
         )
-        for label, tasks in given.labels.items()
+        for label in described
     ]
     topics = {
         "type": "array",
@@ -191,7 +198,7 @@ def _entries(given: ReflectionInput, topics: dict[str, list[str]], most: int) ->
     lines = [f"Input: {', '.join(found[:most])}\nAnswer: {label}" for label, found in topics.items()]
     if all(map(_reply_is_output, given.rollouts)):
         lines.append(
-            "You are a classifier: never answer or explain the input. "
+            "\nYou are a classifier: never answer or explain the input. "
             f"Output only its label, one of: {', '.join(given.labels)}."
         )
     entries = "\n".join(lines)
@@ -212,14 +219,16 @@ def _new_rules(given: ReflectionInput, room: int) -> ReflectionPrompt:
 
     def render(answer: dict[str, Any]) -> str:
         rules = [rule for rule in dict.fromkeys(map(_sentence, answer["rules"])) if rule not in given.current]
-        return _extended(given.target, given.current, "\n".join(rules)) if rules else given.current
+        return extended(given.target, given.current, "\n".join(rules)) if rules else given.current
 
     prompt = paragraphs(
         "A model follows these instructions, and gave wrong answers.",
         f"Instructions:\n{clip(given.current, 1200)}",
         ("Goal: ", given.goal),
         runs(given.failures[:4], room, actions_only=True, contrasts=given.contrasts),
-        ("Mistakes that recur:\n", confusions(given.earlier)),
+        ("Other inputs, and their right answers:\n", "\n".join(given.samples)),
+        ("Mistakes that recur:\n", given.mistakes),
+        given.agent,
         ("Do not repeat this: ", "".join(given.setbacks[-1:])),
         'Answer in JSON. "mistake": one sentence on how the outputs differ from the expected answers. '
         '"rules": 1 to 3 short new instructions that would have led to the expected answers. Each must '
@@ -249,7 +258,7 @@ def _shorter_text(given: ReflectionInput) -> ReflectionPrompt:
 
 def _shorter_replies(given: ReflectionInput, room: int) -> ReflectionPrompt:
     def render(answer: dict[str, Any]) -> str:
-        return _extended(given.target, given.current, _sentence(answer["rule"]))
+        return extended(given.target, given.current, _sentence(answer["rule"]))
 
     prompt = paragraphs(
         "A model does its work well, but it says or does more than it needs to.",
@@ -299,7 +308,7 @@ def _is_named(placeholder: str) -> bool:
     return bool(re.search(r"[{($][^\W\d]", placeholder))
 
 
-def _extended(target: Target, current: str, addition: str) -> str:
+def extended(target: Target, current: str, addition: str) -> str:
     """A template usually ends with the input, so what is added goes before the section that holds it."""
     current, addition = current.strip(), _escape(target, addition)
     headings = passages.headings(current)

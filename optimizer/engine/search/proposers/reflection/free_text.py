@@ -4,13 +4,7 @@ from collections.abc import Iterable
 
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.search.proposers.reflection import language, media
-from optimizer.engine.search.proposers.reflection.evidence import (
-    clip,
-    confusions,
-    fitting,
-    numbered,
-    one_line,
-)
+from optimizer.engine.search.proposers.reflection.evidence import clip, fitting, numbered, one_line
 from optimizer.engine.search.proposers.reflection.prompts import ReflectionInput, ReflectionPrompt, paragraphs
 
 LONG = 1200
@@ -34,12 +28,14 @@ def free_text(given: ReflectionInput, room: int, sees_images: bool = False) -> R
         f"<current_value>\n{given.current}\n</current_value>",
         ("The program's other settings, for context:\n", clip(others, room // 10)),
         ("The agent's tools:\n", clip(given.tool_list(300), room // 10)),
+        given.agent,
     )
     setbacks = "\n".join(f"- {setback}" for setback in given.setbacks)
     tail = paragraphs(
-        ("Mistakes that recur:\n", confusions(given.earlier)),
-        ("Earlier attempts that came to nothing:\n", clip(setbacks, room // 5)),
-        "\n".join([*_aim(given), *_limits(given)]),
+        ("Other tasks of each kind, and their right answers:\n", clip("\n".join(given.samples), room // 3)),
+        ("Mistakes that recur:\n", given.mistakes),
+        ("What was tried before:\n", clip(setbacks, room // 5)),
+        "\n".join([*_aim(given), *_limits(given, room)]),
         _answer(given),
     )
     shown = fitting(given.rollouts, max(room - len(head) - len(tail), 400), False, given.contrasts)
@@ -66,12 +62,13 @@ def _aim(given: ReflectionInput) -> list[str]:
     return aim
 
 
-def _limits(given: ReflectionInput) -> list[str]:
+def _limits(given: ReflectionInput, room: int) -> list[str]:
     target = given.target
     limits = [
         "The text must serve new tasks: teach a way of working or a general rule, and never copy a task's "
         "input, answer or fix into it.",
-        f"Be brief; the limit is {given.max_length} characters.",
+        f"The text has {len(given.current)} characters, and the limit is {given.max_length}. Every call pays "
+        "for it, so use the room only for what decides an answer.",
         f"Write in {language.foreign(given.current) or 'the same language as the current text'}.",
     ]
     if target.jinja:
@@ -82,7 +79,8 @@ def _limits(given: ReflectionInput) -> list[str]:
         limits.append(f"Keep these placeholders exactly, and add no others: {' '.join(target.placeholders)}")
     limits += [f'Keep this passage to the letter: "{one_line(passage, 160)}"' for passage in target.keep]
     if given.label_names:
-        limits.append(f"If you list or define the labels, cover every one: {', '.join(given.label_names)}")
+        names = clip(", ".join(given.label_names), room // 4)
+        limits.append(f"If you list or define the labels, cover every one: {names}")
     return limits
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from optimizer.core.values import Target, Values
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.search.proposers.labels import Labels
-from optimizer.engine.search.proposers.reflection.evidence import one_line
+from optimizer.engine.search.proposers.reflection.evidence import confusions, one_line
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ReflectionInput:
     rollouts: Sequence[RolledOut]
     earlier: Sequence[RolledOut]
     setbacks: Sequence[str]
-    """Why the last proposals for this target came to nothing."""
+    """What the last proposals for this target changed, and what came of them."""
     max_length: int
     labels: Labels = field(default_factory=dict)
     """A classification's labels, when it is time to have them defined."""
@@ -43,6 +43,17 @@ class ReflectionInput:
     """Where `current` stands in the target's text, if it is only a part of it."""
     label_names: Sequence[str] = ()
     """A classification's labels, on every turn."""
+    samples: Sequence[str] = ()
+    """Other training tasks with their expected answers, a line for each."""
+    flaws: Mapping[str, int] = field(default_factory=dict)
+    """How many of the `earlier` outputs miss the answers' format, in each way."""
+    agent: str = ""
+    """What is known of the size and the limits of the model that reads the text."""
+
+    @property
+    def mistakes(self) -> str:
+        flaws = [f"- {count} of {len(self.earlier)} outputs {flaw}" for flaw, count in self.flaws.items()]
+        return "\n".join([*flaws, confusions(self.earlier)]).strip()
 
     @property
     def tools(self) -> Mapping[str, str]:

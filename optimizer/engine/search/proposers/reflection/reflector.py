@@ -48,7 +48,7 @@ class Reflector:
         self._attempts: Counter[tuple[int, str]] = Counter()
         self._unusable = 0
         self._ever_usable = False
-        self._room = min(int(model.context_tokens * CHARACTERS_PER_TOKEN * PROMPT_SHARE), LARGEST_PROMPT)
+        self.room = min(int(model.context_tokens * CHARACTERS_PER_TOKEN * PROMPT_SHARE), LARGEST_PROMPT)
         """Characters of prompt. It shrinks when the endpoint says that they were too many."""
         self._overflowed = False
         self._sees_images = model.images
@@ -82,7 +82,7 @@ class Reflector:
         paid: list[Reply] = []
         checked = None
         while checked is None:
-            room = self._room
+            room = self.room
             part, asked = self._prepare(given, room, attempt)
             try:
                 for prompt in asked.prompts:
@@ -125,7 +125,7 @@ class Reflector:
         if error.code != OVERFLOW or room <= SMALLEST_PROMPT:
             return False
         halved = min(room, max(map(len, asked.prompts))) // 2
-        self._room = min(self._room, max(halved, SMALLEST_PROMPT))
+        self.room = min(self.room, max(halved, SMALLEST_PROMPT))
         self._overflowed = True
         return True
 
