@@ -13,7 +13,7 @@ from httpx2 import ServerSentEvent
 from pydantic import TypeAdapter
 
 from optimizer.core.errors import OptimizerError, Stopped, UsageError
-from optimizer.engine.journal.events import KINDS, Compared, Concluded, Event, RunKind, Started
+from optimizer.engine.journal.events import KINDS, Checked, Compared, Concluded, Event, RunKind, Started
 from optimizer.engine.journal.home import Home, claim
 from optimizer.engine.journal.store import Journal, decode
 from optimizer.engine.options import Options, flag
@@ -100,26 +100,30 @@ def resume_remote(run_id: str, changes: Mapping[str, Any], *, home: Home, show: 
     if changes or server.call("GET", f"jobs/{job}")["status"] in ("stopped", "cancelled", "failed"):
         server.call("POST", f"jobs/{job}/resume", {"options": dict(changes)})
     with home.open(run_id) as journal:
-        known = sum(1 for _ in journal.entries())
+        known = sum(not isinstance(entry.event, Checked) for entry in journal.entries())
     return _follow(server, job, lambda _: home.open(run_id), known)
 
 
 def _follow(server: Connection, job: str, open_run: Callable[[Started], Journal], known: int) -> Summary:
-    """Mirror the job's events, of which the local journal has the first `known` already."""
+    """Mirror the job's events, of which the local journal has the first `known` already.
+
+    Checks by people's labels are not counted, since either side may have made its own.
+    """
     journal = None
     ending = {}
     with ExitStack() as stack:
         with _cancelled_by_signal(server, job), ExitStack() as claimed:
             messages = (message for message in _events(server, job) if message.event in (*KINDS, "end"))
-            for number, message in enumerate(messages):
+            for message in messages:
                 if message.event == "end":
                     ending = json.loads(message.data)
                 elif isinstance(event := decode(message.event, message.data), Started):
                     journal = stack.enter_context(open_run(event))
                     claimed.enter_context(claim(journal))
                     journal.listeners.append(server.show)
-                elif journal is not None and number >= known:
+                elif journal is not None and known <= 0:
                     journal.append(_renamed(event, journal.folder.name))
+                known -= message.event != Checked.tag
         if journal is None:
             raise _no_run(ending)
         if ending["status"] == "failed":

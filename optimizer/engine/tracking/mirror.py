@@ -202,11 +202,14 @@ class Mirror:
         # The engine holds the run's lock while it waits for this pass, so its own word comes first.
         state = last.status if last and last.status != "running" else status(self.journal)
         cause = last.message if last else ""
-        self._set_status(state, at)
+        ended = at
+        if last and self.journal.count(events.Checked):  # Labels may come days after the run's end.
+            ended = self.journal.time_before(self.journal.last_seq(events.StatusChanged) + 1)
+        self._set_status(state, ended)
         parent.tag({"cause": cause or None})
         if state != "running":
             for run in family.children.values():
-                run.set_status("FINISHED", at)
+                run.set_status("FINISHED", ended)
         if self.started.kind == "agent":
             outcome = agent_events.result(self.journal)
             self._traces.append(event_traces.of_agent(self.journal, outcome, parent.id, self.began, at))
@@ -216,7 +219,7 @@ class Mirror:
             summary = summarize(self.journal)
             if isinstance(summary, events.Comparison) and is_concluded(self.journal):
                 results.compare(family, summary, at)
-            elif isinstance(summary, events.Result) and is_concluded(self.journal):
+            elif isinstance(summary, events.Result) and wording.has_verdict(summary):
                 self._conclude(summary, at)
             results.settle(family, self.journal, summary, state, cause, at)
         self._flush()

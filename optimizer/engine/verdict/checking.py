@@ -9,6 +9,7 @@ from optimizer.engine.journal.store import Journal
 from optimizer.engine.labels.store import Item, Label
 from optimizer.engine.reports import summary
 from optimizer.engine.reports.faults import is_reference, is_ungraded
+from optimizer.engine.reports.wording import has_verdict
 from optimizer.engine.verdict import correction, rounds, sample
 from optimizer.engine.verdict.correction import Draw
 from optimizer.engine.verdict.final import Look, comparison_verdict
@@ -17,14 +18,16 @@ from optimizer.engine.verdict.wordings import words_of
 
 
 def check(journal: Journal, labels: Mapping[str, Label]) -> bool:
-    """Record what the labels say of a concluded run. False if that is nothing new.
+    """Record what the labels say of a run's result. False if that is nothing new.
 
     A correction that rests on more pairs stands, so a lost file of labels brings no verdict back.
     """
-    if not (labels and summary.judged(journal) and summary.is_concluded(journal)):
+    if not (labels and summary.judged(journal)):
         return False
     found, last = summary.unchecked(journal), summary.last_check(journal)
-    if not found.judged:
+    # A verdict also stands in a run that was resumed and has stopped short of its next test.
+    is_at_rest = summary.is_concluded(journal) or (has_verdict(found) and found.status != "running")
+    if not (found.judged and is_at_rest):
         return False
     judged = _with_agreement(found.judged, journal, sample.unaligned(journal, labels))
     if not found.unmeasured and (drawn := sample.draws(journal)):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from optimizer.engine.journal.events import Breakdown, Checked, Gate, Saving
+from optimizer.engine.journal.events import Breakdown, Checked, Gate, Resumed, Saving
 from optimizer.engine.journal.home import Home
 from optimizer.engine.labels.store import Item
 from optimizer.engine.options import Options
@@ -50,6 +50,14 @@ def test_labels_take_the_verdict_from_a_winner_that_fooled_the_judge(journal):
     assert rounds.failed_tests(journal) == 1
 
     assert not check(journal, labelled(journal, 4)), "Lost labels must not bring the judge's verdict back."
+
+
+def test_labels_can_withdraw_the_verdict_that_stands_in_a_run_that_was_resumed_and_stopped(journal):
+    final_test(Judging(lifted(0.3, 0.1), fools=1), journal, 20)
+    journal.append(Resumed({}))
+    assert summary.result(journal).verdict == "improved"
+    check(journal, labelled(journal))
+    assert summary.result(journal).verdict == "no_gain"
 
 
 def test_labels_give_the_verdict_to_a_winner_that_the_judge_missed(journal):
