@@ -77,7 +77,8 @@ def _optimization(result: Result) -> Iterator[Text]:
             percent(side.score) + (f" on {side.model}" if side.model else "")
             for side in (result.baseline, best)
         )
-        yield styled(f"  Baseline {before}, candidate {best.candidate} {after}")
+        whose = ", by the judge" if result.judged and result.judged.corrected else ""
+        yield styled(f"  Baseline {before}, candidate {best.candidate} {after}{whose}")
         yield _gain(result.gain, result.evidence)
     else:
         found = f"best {percent(best.score)}" if best.candidate else "and no candidate did better"
