@@ -1,14 +1,14 @@
-"""Takes a picture of a stored run's page in MLflow's dashboard.
+"""Takes a picture of the top of a stored run's report, as `optimize ui` serves it.
 
 python -m experiments.screenshot RUN_ID docs/dashboard.png
 """
 
 import argparse
 
-from tests.browser.driving import DESKTOP, chromium, dashboard
+from tests.browser.driving import chromium, dashboard
 
-SETTLING_MS = 5000
-"""The dashboard never stops asking its server, so nothing tells when its last panel has loaded."""
+WIDTH = 960
+MARGIN = 16
 
 
 def main() -> None:
@@ -17,12 +17,11 @@ def main() -> None:
     parser.add_argument("picture")
     arguments = parser.parse_args()
     with dashboard(arguments.run_id) as address, chromium() as browser:
-        page = browser.new_page(viewport=DESKTOP)
-        page.set_default_timeout(180_000)
-        page.goto(address)
-        page.get_by_role("link", name="Report").wait_for()
-        page.wait_for_timeout(SETTLING_MS)
-        page.screenshot(path=arguments.picture)
+        page = browser.new_page(viewport={"width": WIDTH, "height": 800}, device_scale_factor=1.5)
+        page.goto(f"{address}/report/{arguments.run_id}")
+        changes = page.locator("#changes").bounding_box()
+        top = {"x": 0, "y": 0, "width": WIDTH, "height": changes["y"] + changes["height"] + MARGIN}
+        page.screenshot(path=arguments.picture, full_page=True, clip=top)
 
 
 if __name__ == "__main__":

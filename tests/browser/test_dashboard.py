@@ -1,6 +1,7 @@
 """MLflow's dashboard and the report, from the address that `optimize ui` prints. One server serves all."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -74,6 +75,9 @@ def test_the_address_leads_to_the_newest_runs_verdict_as_it_stands(tab, served, 
 def test_side_by_side_pairs_each_repeat(tab, served, expect):
     tab.goto(served.page_of("first"))
     tab.goto(address_of(tab, "Side by side"))
+    pairs = tab.get_by_role("row").filter(has_text="Capital of Peru?")
+    for repeat in range(3):
+        expect(pairs.nth(repeat).get_by_text(re.compile("^tr-"))).to_have_count(2)
 
 
 def test_the_report_is_a_page_of_its_own_that_fits_a_phone(tab, served, page, expect):
@@ -92,6 +96,8 @@ def test_the_report_is_a_page_of_its_own_that_fits_a_phone(tab, served, page, ex
     expect(page.locator("#values-2")).to_be_in_viewport()
     page.goto(changes)
     expect(page.get_by_role("heading", name="What changed")).to_be_in_viewport()
+    page.goto(served.address)
+    expect(page.get_by_role("heading", name="Improved")).to_be_in_viewport()
 
 
 def test_a_home_that_has_moved_still_shows_its_artifacts(tab, served, expect):

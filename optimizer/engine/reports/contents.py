@@ -38,6 +38,7 @@ class MovedTask:
     after: float
     old: RolledOut
     new: RolledOut
+    pairs: int
 
 
 @dataclass(frozen=True)
@@ -149,4 +150,4 @@ def _moves(journal: Journal, fixed: Sequence[str], broken: Sequence[str], challe
 def _moved(pairs: Sequence[tuple[RolledOut, RolledOut]], pick: Callable[..., Any]) -> MovedTask:
     old, new = pick(pairs, key=lambda pair: pair[1].outcome.score - pair[0].outcome.score)
     before, after = (fmean(rollout.outcome.score for rollout in side) for side in zip(*pairs, strict=True))
-    return MovedTask(before, after, old, new)
+    return MovedTask(before, after, old, new, len(pairs))

@@ -50,10 +50,11 @@ def report(journal: Journal, patch_command: str = "") -> Report:
 def render(journal: Journal, patch_command: str = "", dashboard: str = "") -> str:
     start = started(journal)
     template = templates().get_template("report.html")
+    names = dict.fromkeys(Path(program).name for program in (start.program, start.against) if program)
     page = template.render(
         report=report(journal, patch_command),
         start=start,
-        program=Path(start.program).name,
+        program=" and ".join(names),
         dashboard=dashboard,
     )
     return encodable(page)

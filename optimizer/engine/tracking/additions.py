@@ -26,9 +26,12 @@ from optimizer.engine.tracking.store import own_artifacts
 
 # The dashboard's pages differ only after the "#", which a server never sees.
 # On a first visit MLflow opens its assistant, whose panel would push the verdict off a laptop's screen.
-_LANDING = """<title>MLflow</title><script>
+# Its pages do not fit a phone, which gets a run's report instead.
+_LANDING = """<title>MLflow</title><meta name="viewport" content="width=device-width"><script>
 localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
-location.replace("/?ui" + (location.hash || {page}));
+const page = location.hash || {page};
+const run = innerWidth < 768 && page.match(/runs\\/(\\w+)$/);
+location.replace((run ? "/?report=" + run[1] : "/?ui") + page);
 </script>"""
 _FRESH = {"Cache-Control": "no-store"}
 _REPORTS = "/report/"
@@ -67,10 +70,11 @@ class Additions:
         return None
 
     def _own_run(self, mlflow_id: str) -> str | None:
-        """None for a run that has been removed, or is another home's. MLflow then shows the copy it keeps."""
+        """None if this home has no report of it, as after `optimize rm`. MLflow then shows what it keeps."""
         try:
-            run_id: str = self._client.get_run(mlflow_id).data.tags["optimize.run_id"]
-            return run_id if mlflow_run_id(self._home, run_id) == mlflow_id else None
+            tags: dict[str, str] = self._client.get_run(mlflow_id).data.tags
+            is_own = mlflow_run_id(self._home, tags["optimize.run_id"]) == mlflow_id
+            return tags["optimize.run_id"] if is_own and tags["kind"] != "agent" else None
         except (MlflowException, KeyError, OptimizerError):
             return None
 
@@ -78,7 +82,8 @@ class Additions:
         run_id = request.url.path.removeprefix(_REPORTS)
         try:
             with self._home.open(run_id) as journal:
-                page = reports.html(journal, dashboard=run_url(self._home, run_id, "/") or "")
+                recorded = run_url(self._home, run_id, "/")
+                page = reports.html(journal, dashboard=f"{recorded}/evaluations" if recorded else "")
         except OptimizerError as error:
             return PlainTextResponse(str(error), 404)
         return HTMLResponse(page, headers=_FRESH)

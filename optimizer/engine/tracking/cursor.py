@@ -62,19 +62,25 @@ class Cursor:
 
     @staticmethod
     def load(home: Home, run_id: str) -> "Cursor":
-        return Cursor(**_stores(home, run_id).get(_store_key(), {}))
+        stores = _stores(home, run_id)
+        return Cursor(**stores.get(_store_key(home)) or stores.get(_digest(tracking_uri(home)), {}))
 
     def save(self, home: Home, run_id: str) -> None:
-        stores = _stores(home, run_id) | {_store_key(): asdict(self)}
+        stores = _stores(home, run_id) | {_store_key(home): asdict(self)}
         draft = home.folder(run_id) / "mlflow.json.new"
         draft.write_text(json.dumps({"format": FORMAT, "stores": stores}))
         draft.replace(draft.with_suffix(""))
 
 
-def _store_key() -> str:
-    # A digest, because a URI may hold a password.
-    uri = os.environ.get("MLFLOW_TRACKING_URI")
-    return hashlib.sha256(uri.rstrip("/").encode()).hexdigest()[:16] if uri else "home"
+def _store_key(home: Home) -> str:
+    """The home's store is one, whether or not the variable names it: MLflow's server sets that itself."""
+    uri = tracking_uri(home)
+    return "home" if uri == own_uri(home) else _digest(uri)
+
+
+def _digest(uri: str) -> str:
+    """A URI may hold a password."""
+    return hashlib.sha256(uri.rstrip("/").encode()).hexdigest()[:16]
 
 
 def _stores(home: Home, run_id: str) -> dict[str, Any]:
@@ -97,7 +103,9 @@ def mlflow_run_id(home: Home, run_id: str) -> str | None:
 
 def recorded_as(home: Home, run_id: str) -> list[str]:
     """The run's id in every MLflow store that it has been copied to."""
-    return [cursor["run"] for cursor in _stores(home, run_id).values() if cursor.get("run")]
+    return list(
+        dict.fromkeys(cursor["run"] for cursor in _stores(home, run_id).values() if cursor.get("run"))
+    )
 
 
 def server_url() -> str | None:

@@ -7,7 +7,7 @@ from optimizer.engine.journal.agent_events import AgentResult
 from optimizer.engine.journal.events import Comparison, Gain, Result
 from optimizer.engine.reports import controls, markdown, wording
 from optimizer.engine.reports.changes import unified
-from optimizer.engine.reports.numbers import counted, dollars, points
+from optimizer.engine.reports.numbers import counted, dollars, percent, points
 from optimizer.engine.reports.summary import Evaluation, Summary
 from optimizer.engine.tracking.family import Family
 from optimizer.engine.tracking.traces import as_text
@@ -23,23 +23,24 @@ DIFF_COLUMNS = 64
 def of(summary: Summary, moved: tuple[int, int] | None, family: Family) -> str:
     """`moved` is how many tasks were fixed and broken.
 
-    The dashboard fades a description after a few lines, so the links and the scores come first.
+    The dashboard fades a description after a few lines, and a link under the fading takes no click.
     """
     headline = wording.headline(summary)
     warnings = wording.warnings(summary)
     count = [f"⚠ {counted(len(warnings), 'warning')} below"] if warnings else []
-    top = " · ".join([*_links(summary, family), *count])
+    verdict = f"**{headline.title}.** " + " · ".join([*_outcome(summary), *count])
+    scores = " · ".join(_scores(summary)) if headline.tone != "bad" or _gain(summary) else ""
+    top = "\n".join(filter(None, [verdict, " · ".join(_links(summary, family)), scores]))
     meaning = _as_text(headline.meaning)  # It may name a label, or quote an error.
-    glance = "\n".join(_scores(summary)) if headline.tone != "bad" or _gain(summary) else ""
     details = " ".join([meaning, *_details(summary, moved)])
-    paragraphs = [f"**{headline.title}.** {top}", glance, details, *map(warning, warnings)]
+    paragraphs = [top, details, *map(warning, warnings)]
     if isinstance(summary, Result) and summary.gain:
         paragraphs.append(_fenced(unified(summary.baseline.values, summary.winner.values)))
     return "\n\n".join(filter(None, paragraphs))
 
 
 def of_agent(outcome: AgentResult, family: Family) -> str:
-    paragraphs = [f"**{outcome.status.capitalize()}.** [Trace]({family.page(family.parent)}/traces)"]
+    paragraphs = [f"**{outcome.status.capitalize()}.** [Trace]({family.page(family.parent)}/evaluations)"]
     paragraphs += [
         f"It waits for an answer to **{_as_text(request.effect)}**: {_as_text(request.message)}"
         for request in outcome.interrupts[:MOST_REQUESTS]
@@ -63,11 +64,19 @@ def _links(summary: Summary, family: Family) -> Iterator[str]:
             yield f"[**Winner: candidate {tested}**]({family.page(children[tested])})"
             yield f"[Changes](?changes={parent.id}{files}/changes.txt)"
     if _gain(summary) and {0, tested} <= children.keys():
-        yield f"[Side by side]({family.side_by_side(children[tested], children[0])})"
+        yield f"[Side by side]({family.page(children[tested])}/evaluations?compareToRunUuid={children[0].id})"
 
 
 def _gain(summary: Summary) -> Gain | None:
     return None if isinstance(summary, Evaluation) else summary.gain
+
+
+def _outcome(summary: Summary) -> Iterator[str]:
+    if isinstance(summary, Result) and summary.saving:
+        yield f"Saving in {summary.saving.of}: **{percent(summary.saving.mean)}**"
+    elif gain := _gain(summary):
+        whose = " by labels" if summary.judged and summary.judged.corrected else ""
+        yield f"Gain{whose}: **{wording.spread(gain)}**"
 
 
 def _scores(summary: Summary) -> Iterator[str]:
@@ -79,8 +88,6 @@ def _scores(summary: Summary) -> Iterator[str]:
         scores = summary.baseline.score, (summary.challenger or summary.winner).score
     for side, score in zip(wording.sides(summary), scores, strict=False):
         yield _as_text(side) + ("" if score is None else f" scored **{points(score)}**")
-    if summary.gain:
-        yield f"Gain: **{wording.spread(summary.gain)}**"
 
 
 def _details(summary: Summary, moved: tuple[int, int] | None) -> Iterator[str]:

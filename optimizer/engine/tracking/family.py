@@ -58,11 +58,6 @@ class Family:
     def page(self, run: Run) -> str:
         return f"#/experiments/{self.experiment}/runs/{run.id}"
 
-    def side_by_side(self, run: Run, other: Run) -> str:
-        """The page that pairs their traces."""
-        runs = f"selectedRunUuid={run.id}&compareToRunUuid={other.id}"
-        return f"#/experiments/{self.experiment}/evaluation-runs?{runs}"
-
     def flush(self) -> None:
         for run in (*self.children.values(), self.parent):
             run.flush()

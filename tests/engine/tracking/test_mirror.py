@@ -201,6 +201,20 @@ def test_a_withdrawn_verdict_gives_the_alias_to_the_last_that_stands_or_else_to_
     assert descriptions(client)["c"] == "Winner (withdrawn) of run c"
 
 
+def test_labels_that_change_a_verdict_take_the_champion_away_and_give_it_back(home):
+    def labelled(verdict):
+        judged = events.Judged("judge", None, corrected=events.Gain(0.1, -0.1, 0.3, 2, 1))
+        journal.append(events.Checked(judged, verdict))
+        client = mirrored(home)
+        parent, _ = family(client, home)
+        assert (parent.data.tags["verdict"], parent.data.metrics["gain"]) == (verdict, 0.1)
+        return champion_of(home, "first")[1], descriptions(client)["first"]
+
+    journal = crowned(home, "first")
+    assert labelled("no_gain") == ("Answer {{question}} as {json}.", "Winner (withdrawn) of run first")
+    assert labelled("improved") == ("first", "Winner (improved) of run first")
+
+
 def descriptions(client):
     return {
         version.template: version.commit_message for version in client.search_prompt_versions("quiz.system")
