@@ -35,7 +35,7 @@ class Paths:
             (f"{own}/(?:jobs/{job}/files|runs/{job}/work)", "."),
             (own if home.path.parent != Path("/") else f"{own}(?=/(?:jobs|runs)/)", "$OPTIMIZE_HOME"),
             (rf"{_spellings(os.path.realpath(tempfile.gettempdir()))}(?:/optimize-[\w-]+)+", "$TMPDIR"),
-            (_spellings(python.executable), "python"),
+            (_spellings(python.executable), "$OPTIMIZE_PYTHON"),
             *((f"{_spellings(path)}/", "") for path in telling),
         ]
         self._rules = [(re.compile(pattern.encode()), name.encode()) for pattern, name in rules]

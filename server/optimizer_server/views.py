@@ -1,5 +1,7 @@
 """What clients are told about a job, read from its row and its journal."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from optimizer.engine import reports, tracking
@@ -9,7 +11,7 @@ from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Damaged, Journal, encode
 from optimizer.engine.reports.markdown import render
 from optimizer.engine.reports.summary import summarize
-from optimizer.engine.runs import shipping
+from optimizer.engine.runs import checking, shipping
 from optimizer_server import links, outages
 from optimizer_server.queue import ACTIVE, Ticket
 from optimizer_server.schemas import Interrupt, Job, Progress, Refusal
@@ -100,9 +102,12 @@ def markdown(home: Home, ticket: Ticket) -> str:
         return render(summarize(journal))
 
 
-def _journal(home: Home, ticket: Ticket) -> Journal:
+@contextmanager
+def _journal(home: Home, ticket: Ticket) -> Iterator[Journal]:
     if not home.has(ticket.id):
         raise Refusal(
             409, f"Job {ticket.id} is {ticket.status} and has stored no run. {ticket.error or ''}".strip()
         )
-    return home.open(ticket.id)
+    with home.open(ticket.id) as journal:
+        checking.check_labels(journal, home)  # Another job's labels may be of the same outputs.
+        yield journal

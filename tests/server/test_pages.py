@@ -3,6 +3,7 @@
 import hmac
 import json
 import time
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -10,10 +11,16 @@ from markupsafe import escape
 from starlette.requests import Request
 
 from optimizer.engine.journal.home import Home
+from optimizer.engine.labels.store import Labels
 from optimizer.sandbox.python import Python
 from optimizer_server import links
+from optimizer_server.pages.listing import Filters, Listing
 from optimizer_server.privacy import Paths
+from optimizer_server.queue import Queue, Ticket
+from tests.engine.reports import journals
+from tests.judging import Judging, final_test, labelled
 from tests.rig import TOKEN
+from tests.simulation import coin
 
 ANONYMOUS = {"Authorization": ""}
 
@@ -82,3 +89,18 @@ def test_mlflow_is_linked_only_where_the_client_can_follow(monkeypatch, tracking
 
 def test_a_job_with_no_link_to_mlflow_says_how_to_get_one(finished):
     assert finished["mlflow_url"] is None and "--mlflow-url" in finished["mlflow_note"]
+
+
+def test_the_list_follows_labels_that_were_given_in_another_run():
+    home = Home()
+    with closing(Queue(None, home, limit=1)) as queue:
+        ticket = queue.submit(Ticket(kind="optimization", program="a.py", options={}, fingerprint=""), {})
+        listing = Listing(home, queue)
+        with journals.begin(home, ticket.id) as journal:
+            final_test(Judging(coin, fools=1), journal, 60)
+            labels = labelled(journal).values()
+        [row], _ = listing.page(Filters("ship"), None)
+        assert (row.finding.headline.title, row.finding.basis) == ("Improved", "by a judge's scores alone")
+        Labels(home).add(labels)
+        assert listing.page(Filters("ship"), None) == ([], None)
+        assert listing.finding(ticket).basis == "by people's labels"

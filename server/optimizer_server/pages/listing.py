@@ -1,5 +1,6 @@
 """The list of jobs: what each one found, in a line or two."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,12 +10,16 @@ from optimizer.engine.journal import agent_events
 from optimizer.engine.journal.events import Comparison, Gain, Result, RunKind, RunUsage, Saving
 from optimizer.engine.journal.home import Home
 from optimizer.engine.journal.store import Journal
-from optimizer.engine.reports import wording
+from optimizer.engine.labels.store import Labels
+from optimizer.engine.reports import controls, wording
 from optimizer.engine.reports.changes import shown
-from optimizer.engine.reports.summary import Summary, spending, summarize
+from optimizer.engine.reports.numbers import counted, dollars, percent
+from optimizer.engine.reports.summary import Evaluation, Summary, judged, spending, summarize
+from optimizer.engine.runs import checking
 from optimizer_server import outages, views
 from optimizer_server.queue import Queue, Ticket
 from optimizer_server.schemas import Progress
+from optimizer_server.workspace import Workspace
 
 JOBS_A_PAGE = 50
 MOST_SEARCHED = 500
@@ -42,6 +47,8 @@ class Finding:
     usage: Usage | RunUsage | None = None
     progress: Progress | None = None
     remark: str = ""
+    basis: str = ""
+    """Who is to be believed, where a judge gave the scores."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Listing:
     def __init__(self, home: Home, queue: Queue) -> None:
         self._home = home
         self._queue = queue
-        self._known: dict[str, tuple[tuple[float, int], Finding]] = {}
+        self._known: dict[str, tuple[tuple[float, int, int], Finding]] = {}
         """A finding may take all of a run's rollouts to make, and every open list asks each other second."""
 
     def page(self, filters: Filters, cursor: int | None) -> tuple[list[Row], int | None]:
@@ -85,18 +92,32 @@ class Listing:
 
     def finding(self, ticket: Ticket) -> Finding:
         try:
-            return self._read(ticket) if self._home.has(ticket.id) else Finding()
+            return self._read(ticket) if self._home.has(ticket.id) else _of_dry_run(self._home, ticket)
         except OptimizerError as error:
             return Finding(wording.Headline("Unreadable", "", "bad"), remark=str(error))
 
     def _read(self, ticket: Ticket) -> Finding:
         with self._home.open(ticket.id) as journal:
-            version = ticket.updated, journal.last_seq()
+            labels = Labels(self._home).path
+            labelled = labels.stat().st_mtime_ns if judged(journal) and labels.exists() else 0
+            version = ticket.updated, journal.last_seq(), labelled
             known = self._known.get(ticket.id)
             if known is None or known[0] != version:
+                checking.check_labels(journal, self._home)
                 finding = _of_agent(journal, ticket) if ticket.kind == "agent" else _of_run(journal)
                 known = self._known[ticket.id] = version, finding
         return known[1]
+
+
+def _of_dry_run(home: Home, ticket: Ticket) -> Finding:
+    file = Workspace(home, ticket.id).forecast
+    if ticket.status != "finished" or not file.exists():
+        return Finding()
+    forecast = json.loads(file.read_text())
+    price = "" if forecast["cost"] is None else f", for about {dollars(forecast['cost'])}"
+    return Finding(
+        remark=f"The run would take up to {counted(forecast['plan']['max_rollouts'], 'rollout')}{price}."
+    )
 
 
 def _of_agent(journal: Journal, ticket: Ticket) -> Finding:
@@ -125,6 +146,7 @@ def _of_run(journal: Journal) -> Finding:
         usage,
         progress,
         _remark(summary, headline),
+        _basis(summary),
     )
 
 
@@ -140,4 +162,13 @@ def _scores(summary: Summary) -> dict[str, float | None]:
 def _remark(summary: Summary, headline: wording.Headline) -> str:
     if isinstance(summary, Result | Comparison) and summary.verdict == "mixed":
         return headline.meaning
-    return " ".join(wording.faults(summary))
+    as_good = controls.warnings(summary) if isinstance(summary, Result) else ()
+    return " ".join([*as_good, *wording.faults(summary)])
+
+
+def _basis(summary: Summary) -> str:
+    if summary.judged is None:
+        return ""
+    if isinstance(summary, Evaluation) and summary.judged.corrected:  # Its headline has the judge's score.
+        return f"{percent(summary.judged.corrected.mean, 1)} {wording.basis(summary.judged)}"
+    return wording.basis(summary.judged)

@@ -10,6 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.responses import HTMLResponse
 
 from optimizer.engine.reports.page import encodable, templates
+from optimizer.engine.runs.pace import duration
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -43,5 +44,8 @@ def static(name: str) -> str:
 def _templates() -> Environment:
     loaders = [PackageLoader("optimizer_server.pages"), PackageLoader("optimizer.engine.reports")]
     environment = templates().overlay(loader=ChoiceLoader(loaders))
-    environment.filters = environment.filters | {"moment": lambda at: datetime.fromtimestamp(at, UTC)}
+    environment.filters = environment.filters | {
+        "duration": duration,
+        "moment": lambda at: datetime.fromtimestamp(at, UTC),
+    }
     return environment

@@ -98,12 +98,13 @@ def _reading(jobs: Jobs, settings: Settings) -> APIRouter:
 
     def job_page(id: str, request: Request, first: int | None) -> Response:
         ticket = queue.get(id)
+        finding = listing.finding(ticket)  # First, since it brings the journal up to date with the labels.
         version = contents.version(home, ticket)
         if request.headers.get("if-none-match") == version:
             return Response(status_code=304)
         dashboard = links.dashboard(request, settings.mlflow_url)
         shown = contents.job(jobs, ticket, dashboard, links.patch_command(request, id), first)
-        response = page("job", finding=listing.finding(ticket), **shown)
+        response = page("job", finding=finding, **shown)
         response.headers["ETag"] = version
         return response
 
