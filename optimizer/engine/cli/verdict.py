@@ -35,7 +35,7 @@ WIDTH = 160
 _STYLES = {"good": "bold green", "doubtful": "bold yellow", "bad": "bold red", "plain": "bold"}
 _STOPS = {
     "perfect": "a perfect score held on a repeat",
-    "budget": "the budget was spent",
+    "budget": "its share of the budget could not pay for another step",
     "no_new_proposals": "nothing new was being proposed",
 }
 
@@ -146,6 +146,8 @@ def _remarks(found: Summary, said: Collection[str]) -> Iterator[Text]:
     if not isinstance(found, Comparison):
         reason = _STOPS.get(found.stop_reason or "") if isinstance(found, Result) else None
         why = f" The search ended because {reason}." if reason else ""
+        if isinstance(found, Result) and found.stop_reason == "budget" and not found.challenger:
+            why += " The rest was kept for a final test, and no candidate earned one."
         yield styled(f"\nUsed {_used(found.usage)}.{why}", "dim")
     for warning in wording.warnings(found):
         # What bears on the cost belongs beside it, even if it was said before.
