@@ -34,9 +34,9 @@ from optimizer.engine.runs.labelling import BATCH, Sitting
 from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
-    "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Item", "Result", "answer",
-    "apply", "compare", "diff", "evaluate", "execute", "export_labels", "import_labels", "label", "report",
-    "resume", "run", "runs", "show", "sync", "targets", "unlabelled",
+    "AgentResult", "Answer", "Comparison", "Evaluation", "Findings", "Forecast", "Item", "Result", "align",
+    "answer", "apply", "compare", "diff", "evaluate", "execute", "export_labels", "import_labels", "label",
+    "report", "resume", "run", "runs", "show", "sync", "targets", "unlabelled",
 ]  # fmt: skip
 
 Location = str | Path
@@ -61,6 +61,18 @@ def run(
     """Optimize a program's targets. A dry run only says what that would take, and stores nothing."""
     request = Path(program), *_request(options, home, on_event, stop)
     return lifecycle.dry_run(*request) if dry_run else cast(Result, lifecycle.start("optimization", *request))
+
+
+def align(
+    program: Location,
+    *,
+    home: Location | None = None,
+    on_event: OnEvent = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Result:
+    """Optimize the rubric and examples of a program's judge, to agree with people's labels."""
+    return cast(Result, lifecycle.align(Path(program), *_request(options, home, on_event, stop)))
 
 
 def resume(

@@ -47,10 +47,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-_ALL = "run eval compare exec"
+_SCORING = "run eval compare align"
+_ALL = f"{_SCORING} exec"
 _READING = f"{_ALL} tasks"
 _ANY = f"{_READING} targets"
-_RESUMED = "run eval compare resume"
+_RESUMED = f"{_SCORING} resume"
 _ALL_RESUMED = f"{_ALL} resume"
 
 
@@ -65,7 +66,9 @@ class Options:
         None, "The column that names groups of tasks which belong together.", "run eval compare tasks"
     )
     encoding: str | None = option(None, "The tasks' encoding, such as cp1250. Default: detected.", _READING)
-    goal: str | None = option(None, "One sentence for the reflector; without a metric, a judge scores it.")
+    goal: str | None = option(
+        None, "One sentence for the reflector; without a metric, a judge scores it.", _SCORING
+    )
     provider: str | None = option(
         None, "Who serves the program's own model names, such as openai. Naming it lets them spend.", _ALL
     )
@@ -79,12 +82,15 @@ class Options:
         None, "The model that rewrites prompts. Default: the agent's.", _RESUMED, is_model=True
     )
     judge_model: str | None = option(
-        None, "Serves the metric's calls. Default: the model that they name, or the reflector.", is_model=True
+        None,
+        "Serves the metric's calls. Default: the model that they name, or the reflector.",
+        _SCORING,
+        is_model=True,
     )
     embedding_model: str | None = option(
         None, "Who serves the program's embeddings, such as openai/NAME.", _ALL_RESUMED, is_model=True
     )
-    optimizer: str = option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.", "run")
+    optimizer: str = option("gepa", "gepa, gepa-stock, greedy, tpe, or your own as module:name.", "run align")
     max_rollouts: int | None = option(None, "Cap on rollouts, the final test included.", _RESUMED, least=1)
     max_cost: float | None = option(None, "Cap in US dollars, reflection included.", _ALL_RESUMED, least=0)
     max_time: float | None = option(None, "Cap in seconds, the final test included.", _ALL_RESUMED, least=1)
@@ -92,10 +98,10 @@ class Options:
         None, "Dollars per million tokens: IN,OUT, or MODEL=IN,OUT;MODEL=IN,OUT.", _ALL_RESUMED
     )
     no_controls: bool = option(
-        False, "Do not score random examples and the nearest answer beside the winner.", "run"
+        False, "Do not score random examples and the nearest answer beside the winner.", "run align"
     )
-    max_length: int | None = option(None, "Longest text of a rewrite, in characters.", "run", least=1)
-    detect: float | None = option(None, "Size the final test to confirm this gain.", "run", least=0.001)
+    max_length: int | None = option(None, "Longest text of a rewrite, in characters.", "run align", least=1)
+    detect: float | None = option(None, "Size the final test to confirm this gain.", "run align", least=0.001)
     minimize: str | None = option(None, "Find what is no worse for less cost, tokens or time.", "run")
     move_to: str | None = option(
         None, "Tune the targets for this model, or for OLD=NEW, against the baseline.", "run", is_model=True

@@ -33,6 +33,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "resume": optimization.resume_command,
     "eval": optimization.eval_command,
     "compare": optimization.compare_command,
+    "align": optimization.align_command,
     "show": stored.show_command,
     "label": label.label_command,
     "apply": stored.apply_command,

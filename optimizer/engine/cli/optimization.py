@@ -1,4 +1,4 @@
-"""`optimize run`, `resume`, `eval` and `compare`."""
+"""`optimize run`, `align`, `resume`, `eval` and `compare`."""
 
 import signal
 from collections.abc import Callable
@@ -43,6 +43,21 @@ def run_command(
     if dry_run:
         return _forecast(program, server, options, json)
     return _exit_status(_start("optimization", program, server, Options(**options), json))
+
+
+@with_options(
+    "align",
+    goal="The rubric to start from, for a judge that goes by the goal.",
+    model="As for `run`: without the next two flags, it is the judge's model too.",
+    judge_model="The model that the judge is tuned for. Default: the reflector.",
+    tasks="A log with ratings, which count as labels. Default: the program's tasks.",
+    without=["embedding_model", "ray"],
+)
+def align_command(program: Program, json: Json = False, **options: Any) -> int:
+    """Tune the program's judge to agree with people's labels, and test whether it does."""
+    from optimizer import api
+
+    return _exit_status(_watch(lambda show: api.align(program, on_event=show, **options), json))
 
 
 @with_options("resume")

@@ -63,6 +63,8 @@ class Started(Event, tag="started"):
     """The interpreter that ran the program."""
     commit: str | None = None
     """What --base named when the comparison began."""
+    aligns: bool = False
+    """Whether the program's judge ran in its place, on people's labels."""
 
     @property
     def root(self) -> Path:

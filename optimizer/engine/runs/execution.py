@@ -16,7 +16,7 @@ from optimizer.engine.labels.store import Labels
 from optimizer.engine.models.meter import Meter
 from optimizer.engine.program.tasks import digest
 from optimizer.engine.reports.summary import spending
-from optimizer.engine.runs import checking, live, loading, pace, resuming, stored_tasks
+from optimizer.engine.runs import alignment, checking, live, loading, pace, resuming, stored_tasks
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import World
@@ -46,8 +46,10 @@ def create(setup: Setup) -> Journal:
         str(others[0].source.program) if others else None,
         python=source.python.executable,
         commit=source.revision.commit if source.revision else None,
+        aligns=source.aligns is not None,
     )
-    journal = setup.afterwards.enter_context(setup.caller.home.create(start, source.files))
+    files = (source.aligns or source).files
+    journal = setup.afterwards.enter_context(setup.caller.home.create(start, files))
     stored_tasks.save(journal.folder, loaded.tasks, loaded.tasks_path, transient=loaded.tasks_are_transient)
     loading.store_ratings(setup.programs[-1], setup.caller.home, setup.run_id)
     sample.record_aligned(journal, Labels(setup.caller.home).all())
@@ -80,6 +82,8 @@ def running(
             stack.callback(checking.leave_report, journal)
             setup.afterwards.enter_context(tracking.follow(setup.caller.home, journal.folder.name))
         stack.enter_context(_recording_status(journal, setup))
+        if setup.loaded.source.aligns:
+            alignment.begin(journal, setup.loaded.tasks, setup.caller.home)
         rounds.record_splits(journal, splits)
         journal.append(plan)
         for notice in notices:

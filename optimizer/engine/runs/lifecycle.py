@@ -12,9 +12,10 @@ from optimizer.engine.journal.home import claim, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.options import COMMANDS, Options
 from optimizer.engine.program.revisions.base import at_revision
-from optimizer.engine.program.targets import Source
+from optimizer.engine.program.targets import Source, judges
 from optimizer.engine.reports.summary import Summary, is_concluded
 from optimizer.engine.runs import (
+    alignment,
     comparison,
     evaluation,
     forecast,
@@ -36,6 +37,20 @@ def start(
     """`against` is a comparison's second program."""
     with _prepare_new(kind, program, options, caller, against) as setup:
         _RUN[kind](setup, None)
+    return shipping.show(setup.run_id, caller.home)
+
+
+def align(program: Path, options: Options, caller: Caller) -> Summary:
+    """Optimize the program's judge."""
+    options.check_for("align")
+    if options.run_id:
+        caller.home.check_free(options.run_id)
+    options = live.settled(options)
+    source = loading.read(program, options)
+    judge = alignment.program(source, options, caller)
+    caller = replace(caller, tasks=alignment.tasks(source, caller.home))
+    with prepare("optimization", [judge], alignment.on_judges_model(options, source), caller) as setup:
+        optimization.run(setup, None)
     return shipping.show(setup.run_id, caller.home)
 
 
@@ -94,6 +109,8 @@ def _prepare_again(journal: Journal, options: Options, caller: Caller) -> Iterat
         else:
             first = loading.read_again(start)
         _check_unchanged(first, journal.folder / "source")
+        if start.aligns:
+            first = judges.as_program(first, {target.name: target.value for target in start.targets})
         yield stack.enter_context(prepare(start.kind, [first, *sources], options, caller, journal))
 
 

@@ -7,6 +7,7 @@ from optimizer.core.errors import Notice, UsageError
 from optimizer.engine.journal.home import Home, started
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.program import targets
+from optimizer.engine.program.targets.judges import judge_of
 from optimizer.engine.reports.summary import Summary, result
 from optimizer.engine.reports.wording import harms, needed
 from optimizer.engine.runs import checking
@@ -18,9 +19,14 @@ def show(run_id: str, home: Home) -> Summary:
 
 def diff(journal: Journal, prefix: str = "") -> str:
     """The winner as a patch on the program as it was when the run began."""
+    source, winner = _as_it_was(journal), result(journal).winner
+    return source.diff(winner.values if winner.candidate else {}, prefix)
+
+
+def _as_it_was(journal: Journal) -> targets.Source:
     start, copy = started(journal), journal.folder / "source"
     source = targets.read_program(copy / start.entry, copy, start.import_roots)
-    return source.diff(result(journal).winner.values, prefix)
+    return judge_of(source) if start.aligns else source
 
 
 def local_prefix(journal: Journal) -> str:
@@ -39,6 +45,8 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
     checking.update(home, run_id)
     with home.open(run_id) as journal:
         found, start = result(journal), started(journal)
+        # A judge that went by the goal began with a rubric that its file does not hold.
+        written = _as_it_was(journal).baseline if start.aligns else found.baseline.values
     chosen = found.challenger or found.winner
     if chosen.candidate == 0:
         raise UsageError(
@@ -61,7 +69,7 @@ def apply(run_id: str, home: Home, *, force: bool) -> list[Path]:
             "Pass --force to apply that candidate anyway."
         )
     changed = targets.apply(
-        Path(start.program), found.baseline.values, chosen.values, start.root, start.import_roots
+        Path(start.program), written, chosen.values, start.root, start.import_roots, of_judge=start.aligns
     )
     if chosen.model not in (None, found.baseline.model):
         advice = (
