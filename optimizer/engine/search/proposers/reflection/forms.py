@@ -7,7 +7,7 @@ from typing import Any
 
 from optimizer.core.values import Target
 from optimizer.engine.journal.events import RolledOut
-from optimizer.engine.program.targets import passages, used
+from optimizer.engine.program.targets import judges, passages, used
 from optimizer.engine.search.proposers.labels import telling_words
 from optimizer.engine.search.proposers.reflection import language
 from optimizer.engine.search.proposers.reflection.evidence import clip, one_line, runs
@@ -45,7 +45,8 @@ def form(given: ReflectionInput, room: int) -> ReflectionPrompt:
     if given.tools:
         return _way_of_working(given, room)
     glossary = sum(2 * len(label) + SHORTEST_ENTRY for label in given.labels)
-    if given.labels and len(given.current) + glossary <= given.max_length:
+    has_topics = given.labels and given.target.role != judges.ROLE  # Good and bad are no topics.
+    if has_topics and len(given.current) + glossary <= given.max_length:
         return _glossary(given, room)
     return _new_rules(given, room)
 
