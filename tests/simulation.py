@@ -148,17 +148,26 @@ def simulate(
     our_metrics: bool = False,
     journal: Journal | None = None,
     grouping: Grouping | None = None,
+    grade: Any = None,
     **options: Any,
 ) -> Result:
     """One optimization. Given a journal that holds part of a run, this resumes it.
 
-    `grouping` is that of the tasks, for a caller that simulates many runs on them.
+    `grouping` is that of the tasks, for a caller that simulates many runs on them. Only with `grade`,
+    which is a `Problem`'s, are there controls.
     """
-    chosen = Options(**options)
+    chosen = Options(**{"no_controls": grade is None} | options)
     if journal is None:
         with tempfile.TemporaryDirectory() as folder, new_journal(Home(folder), targets, chosen) as fresh:
             return simulate(
-                world, tasks, targets, our_metrics=our_metrics, journal=fresh, grouping=grouping, **options
+                world,
+                tasks,
+                targets,
+                our_metrics=our_metrics,
+                journal=fresh,
+                grouping=grouping,
+                grade=grade,
+                **options,
             )
     splits = rounds.recorded_splits(journal)
     if splits is None:
@@ -175,7 +184,7 @@ def simulate(
     cap = chosen.max_rollouts or splits.budget
     splits = rounds.next_round(journal, splits, cap)
     reflector = Profile("simulated", False, 32_000)
-    problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, our_metrics)
+    problem = Problem(targets, tasks, "Answer well.", splits, chosen, reflector, our_metrics, grade=grade)
     budget = Budget(cap, splits.reserved, workers=chosen.workers or 1)
     return optimize(problem, world, journal, budget, threading.Event())
 

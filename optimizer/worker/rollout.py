@@ -36,6 +36,7 @@ from optimizer.worker.messages import (
     Returned,
     Run,
     Scored,
+    StandIn,
     Stuck,
     Value,
 )
@@ -126,8 +127,7 @@ def _put_back(taken: dict[Path, bytes]) -> None:
 def _score(program: Program, module: ModuleType, order: Run, task: Task, rollout: Rollout) -> Scored | Failed:
     with recording.collect() as grading:
         try:
-            stand_in = order.stand_in and getattr(import_module("optimizer_metrics"), order.stand_in)
-            metric = stand_in or module.metric
+            metric = _metric(module, order.stand_in)
             os.chdir(program.setting.cwd)
             with _passing_notices_on(program):
                 return _scored(awaited(metric(task, rollout)), place_of(metric, program.layout))
@@ -135,6 +135,28 @@ def _score(program: Program, module: ModuleType, order: Run, task: Task, rollout
             if grading.unhandled:
                 return Failed("interrupt", grading.complaint)
             return _failure(program, "ungraded" if isinstance(error, Ungraded) else "metric", error)
+
+
+def score_outputs(
+    module: ModuleType, stand_in: StandIn | None, goal: str, graded: list[tuple[dict[str, Any], Any]]
+) -> list[float | None]:
+    """For a `Call`: the score of each task's given output, without `main`. None where the metric fails."""
+    metric, here = _metric(module, stand_in), Path.cwd()
+
+    def score(task: dict[str, Any], output: Any) -> float | None:
+        try:
+            result = awaited(metric(Task(**task, dir=here), Rollout(output, here, goal=goal)))
+            return _scored(result, "").score
+        except (Outage, Ungraded):
+            raise
+        except Exception:
+            return None
+
+    return [score(task, output) for task, output in graded]
+
+
+def _metric(module: ModuleType, stand_in: StandIn | None) -> Any:
+    return getattr(import_module("optimizer_metrics"), stand_in) if stand_in else module.metric
 
 
 @contextmanager

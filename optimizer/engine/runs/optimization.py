@@ -2,9 +2,13 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from optimizer.core.errors import OptimizerError
+from optimizer.core.values import Task
 from optimizer.engine.journal.events import Noted, Planned, Result, Spent
 from optimizer.engine.journal.store import Journal
 from optimizer.engine.runs import execution, planning, roles
@@ -13,6 +17,7 @@ from optimizer.engine.runs.planning import Plan
 from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.search.engine import Problem, optimize
 from optimizer.engine.verdict import power, rounds
+from optimizer.worker.data import jsonable
 
 
 def run(setup: Setup, resumed: Journal | None) -> None:
@@ -38,6 +43,7 @@ def run(setup: Setup, resumed: Journal | None) -> None:
         our_metrics=loaded.our_metrics,
         lacks_expected=loaded.lacks_expected and not splits.agreement,
         root=loaded.source.root,
+        grade=partial(_grade, loaded),
         agent=roles.agent_profile(setup.models, {"agent": options.move_to or setup.roles["agent"]}),
     )
     with execution.running(journal, setup, plan.splits, planned, plan.notices) as (world, budget):
@@ -51,6 +57,14 @@ def _plan_again(setup: Setup, journal: Journal) -> Plan:
     splits = rounds.recorded_splits(journal)
     plan = Plan(splits, cap) if splits and cap else planning.make_plan(setup, cap)
     return replace(plan, splits=splits or plan.splits)
+
+
+def _grade(loaded: LoadedProgram, graded: Sequence[tuple[Task, Any]]) -> list[float | None]:
+    """In one sandbox, which leads to no model."""
+    known = ("id", "input", "expected", "split", "group", "metadata")
+    rows = [[{name: getattr(task, name) for name in known}, output] for task, output in graded]
+    function = "optimizer.worker.rollout:score_outputs"
+    return list(loaded.runner.call({}, function, loaded.stand_in, loaded.goal, jsonable(rows)))
 
 
 def _save_dspy(loaded: LoadedProgram, result: Result, journal: Journal) -> None:

@@ -18,7 +18,7 @@ from optimizer.engine.runs.preparation import Setup
 from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Case, Evaluator
-from optimizer.engine.search import restoring
+from optimizer.engine.search import controls, restoring
 from optimizer.engine.verdict import power
 from optimizer.engine.verdict.groups import find_groups
 from optimizer.engine.verdict.harms import Harms
@@ -76,6 +76,8 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
 def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Planned:
     slices = find_slices(setup.loaded.tasks, setup.options.slice_columns)
     kept = Harms(splits, slices, ()).reserve(cap)
+    for_controls = controls.reserve(setup.loaded.tasks, splits, setup.options, cap - kept)
+    kept += for_controls
     kept += restoring.reserve(splits, len(setup.loaded.source.targets), cap - splits.reserved - kept)
     return Planned(
         train=len(splits.train),
@@ -90,6 +92,7 @@ def announce(setup: Setup, splits: Splits, cap: int, alpha: float = ALPHA) -> Pl
         max_time=setup.options.max_time,
         detectable=power.detectable(splits.weight, alpha),
         spare=len(splits.spare),
+        controls=for_controls,
     )
 
 

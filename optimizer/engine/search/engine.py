@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from optimizer.engine.scoring import baseline as baseline_checks
 from optimizer.engine.scoring.budget import MARGIN, Budget
 from optimizer.engine.scoring.costs import measure
 from optimizer.engine.scoring.evaluator import Candidate, Evaluator, World
-from optimizer.engine.search import restoring
+from optimizer.engine.search import controls, restoring
 from optimizer.engine.search.epochs import Diverged, EpochEvaluator, current_epoch, next_epoch
 from optimizer.engine.search.leads import Costs
 from optimizer.engine.search.problem import Problem
@@ -38,18 +39,20 @@ def optimize(
 ) -> Result:
     options = problem.options
     harms = Harms(problem.splits, find_slices(problem.tasks, options.slice_columns), options.protected)
-    budget.reserved += harms.reserve(budget.rollouts)
+    for_harms = harms.reserve(budget.rollouts)
+    for_controls = controls.reserve(problem.tasks, problem.splits, options, budget.rollouts - for_harms)
+    budget.reserved += for_harms + for_controls
     epoch = current_epoch(journal, problem.our_metrics)
     while True:
         evaluator = EpochEvaluator(epoch, problem, world, journal, budget, stop)
         try:
             with closing(evaluator):
-                return _search_and_test(problem, evaluator, harms)
+                return _search_and_test(problem, evaluator, harms, for_controls)
         except Diverged:
             epoch = next_epoch(journal, epoch, epoch.metrics_revision)
 
 
-def _search_and_test(problem: Problem, evaluator: EpochEvaluator, harms: Harms) -> Result:
+def _search_and_test(problem: Problem, evaluator: EpochEvaluator, harms: Harms, for_controls: int) -> Result:
     journal = evaluator.journal
     if not evaluator.candidates:
         evaluator.add({target.name: target.value for target in problem.targets}, [], "baseline")
@@ -66,10 +69,13 @@ def _search_and_test(problem: Problem, evaluator: EpochEvaluator, harms: Harms) 
     evaluator.budget.used = _decided(journal, start, partial(journal.count, RolledOut))
     chosen = journal.get(Proposed, str(challenger))
     assert chosen is not None, "a candidate is recorded before it can be chosen"
+    if end["stop_reason"] != "budget":  # The search would have left these to the test.
+        evaluator.budget.reserved -= for_controls
     test = FinalTest(evaluator, problem.splits, problem.options, Candidate(chosen.id, chosen.values), harms)
     concluded = test.conclude(end["stop_reason"])
-    journal.append(concluded)
-    return concluded.result
+    result = controls.with_controls(concluded.result, problem, evaluator, test.pairs.all)
+    journal.append(replace(concluded, result=result))
+    return result
 
 
 def _decided(journal: Journal, name: str, decide: Callable[[], Any]) -> Any:

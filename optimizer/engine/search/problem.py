@@ -1,9 +1,10 @@
 """What a search is given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from optimizer.core.values import Target, Task
 from optimizer.engine.models import Profile
@@ -28,6 +29,8 @@ class Problem:
     """The project, whose other texts may pass for a target."""
     agent: Profile | None = None
     """The model that the candidates run on."""
+    grade: Callable[[Sequence[tuple[Task, Any]]], list[float | None]] | None = None
+    """The metric's score for each task and output, or None where it fails. The controls need it."""
 
     @cached_property
     def tracer(self) -> Tracer:
