@@ -6,10 +6,12 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import optimizer_metrics
 from experiments.quality.study import data_file
 from experiments.results import Row
-from optimizer import Task
+from optimizer import Rollout, Score, Task
 from optimizer.engine.verdict.groups import find_groups
 
 SNIPS_INTENTS = (
@@ -35,6 +37,11 @@ class Dataset:
     train: list[Row]
     test: list[Row]
     """The publisher's own two splits, whole."""
+
+    def grade(self, task: Row, output: Any) -> Score:
+        metric = eval(self.metric, dict(vars(optimizer_metrics)))
+        score: Score = metric(Task(task["input"], task["expected"], id=task["id"]), Rollout(output))
+        return score
 
     def draw(
         self, labelled: int, test: int, seed: int, *, development: bool = False

@@ -14,7 +14,7 @@ from typing import Any
 from experiments.results import Ledger, Row
 from optimizer import api
 from optimizer.core.values import Step
-from optimizer.engine.journal.events import Event, Result, RolledOut
+from optimizer.engine.journal.events import Event, Gain, Result, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.program.targets import read_program
 from optimizer.engine.verdict.interval import gain
@@ -41,9 +41,13 @@ def data_file(folder: Path, name: str) -> Path:
     raise SystemExit(f"{folder / name} does not exist. docs/results.md says where to get it.")
 
 
+def lead(before: Mapping[str, Row], after: Mapping[str, Row]) -> Gain:
+    """Over the tasks of `after`, with the product's own interval."""
+    return gain({task: [(before[task]["score"], row["score"])] for task, row in after.items()}, "held_out")
+
+
 def paired(before: Mapping[str, Row], after: Mapping[str, Row]) -> str:
-    """The gain in points over the tasks of `after`, with the product's own interval."""
-    found = gain({task: [(before[task]["score"], row["score"])] for task, row in after.items()}, "held_out")
+    found = lead(before, after)
     return f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})"
 
 
@@ -77,53 +81,54 @@ class Study:
         self._imports = imports
         self.model, self.reflector = given.model, given.reflection_model or given.model
         self.seed, self._program = given.seed, program
-        self.name = (
-            re.sub(r"[^A-Za-z0-9]+", "-", f"{name}-{self.model}-{self.reflector}")[:80] + f"-{self.seed}"
-        )
+        self.name = re.sub(r"[^A-Za-z0-9]+", "-", f"{name}-{self.model}-{self.reflector}-{self.seed}")
         self.ledger = Ledger(self.name)
+        self.home = Home(self.ledger.path.with_suffix("") / "home")
+        """Its own, since stored runs decide which tasks a new one may hold out."""
 
     @classmethod
     def of_repair(cls, name: str, given: argparse.Namespace) -> "Study":
         return cls(name, Path(__file__).with_name("repairer.py").read_text(), given, ["programs/repair.py"])
 
-    def contend(
-        self, splits: Mapping[str, Sequence[Row]], rollouts: int, start: str
-    ) -> tuple[dict[str, Row], int]:
-        """The test rollouts of the search's best, whatever the verdict, and the search's tokens.
+    def optimize(self, labelled: Sequence[Row], test: Sequence[Row], rollouts: int, **options: Any) -> Result:
+        """A run with that many rollouts of search. It has no controls, since an experiment scores its own."""
+        run_id = f"search-{rollouts}"
+        if self.home.has(run_id):
+            result: Result = api.resume(run_id, home=self.home.path)  # A finished run only gives its result.
+            return result
+        if 3 * rollouts < 4 * len(test) and "move_to" not in options:
+            raise SystemExit("The search would take rollouts from so large a test. Raise --rollouts.")
+        program = self._write(run_id, [*labelled, *(task | {"split": "test"} for task in test)], {})
+        options |= {"model": self.model, "reflection_model": self.reflector, "seed": self.seed}
+        options |= {"max_rollouts": rollouts + 2 * len(test), "no_controls": True}
+        return api.run(program, dry_run=False, run_id=run_id, home=self.home.path, **options)
 
-        The run's final test scores the starting prompts too, and those rollouts are kept as the arm `start`.
+    def searched(self, result: Result) -> int:
+        with self.home.open(result.run_id) as journal:
+            return sum(rollout.phase != "test" for rollout in journal.all(RolledOut, steps=False))
+
+    def score_best(self, result: Result, test: Sequence[Row]) -> dict[str, Row]:
+        """The search's best on all test tasks, whatever the verdict. The final test has paid for some.
+
+        What that test has of the starting prompts is kept too, as the arm "start".
         """
-        tasks = [task | {"split": split} for split, each in splits.items() for task in each]
-        result = self.optimize(tasks, rollouts + 2 * len(splits["test"]))
-        best = result.challenger or result.winner
-        arm = result.run_id if best.candidate else start
-        tokens = result.usage.input_tokens + result.usage.output_tokens
-        with Home().open(result.run_id) as journal:
+        with self.home.open(result.run_id) as journal:
             for each in journal.all(RolledOut):
                 if each.phase == "test":
-                    self.keep(f"{arm if each.candidate else start}/{each.task}", each)
-                    tokens -= each.usage.input_tokens + each.usage.output_tokens
-        return self.score(arm, splits["test"], best.values), tokens
+                    self.keep(f"{result.run_id if each.candidate else 'start'}/{each.task}", each)
+        best = result.challenger or result.winner
+        return self.score(result.run_id if best.candidate else "start", test, best.values)
 
-    def optimize(
-        self, tasks: Sequence[Row], rollouts: int, values: Mapping[str, Any] = {}, **options: Any
-    ) -> Result:
-        """The run on tasks with a "split", from the program with its targets set to `values`."""
-        label = "-".join(map(str, [rollouts, *options.values()]))
-        run_id = f"{self.name}-{label}"
-        if not Home().has(run_id):
-            program = self._write(f"search-{label}", tasks, values)
-            options |= {"model": self.model, "reflection_model": self.reflector, "seed": self.seed}
-            return api.run(program, dry_run=False, run_id=run_id, max_rollouts=rollouts, **options)
-        result: Result = api.resume(run_id)  # A finished run only gives its result again.
-        return result
-
-    def score(self, arm: str, tasks: Sequence[Row], values: Mapping[str, Any] = {}) -> dict[str, Row]:
-        """Each task's rollout, with the program's targets set to `values`."""
-        self.measure({arm: tasks}, values)
+    def score(
+        self, arm: str, tasks: Sequence[Row], values: Mapping[str, Any] = {}, program: str | None = None
+    ) -> dict[str, Row]:
+        """Each task's rollout, with the targets set to `values`. `program` replaces the study's own."""
+        self.measure({arm: tasks}, values, program)
         return self.rows(arm, [task["id"] for task in tasks])
 
-    def measure(self, arms: Mapping[str, Sequence[Row]], values: Mapping[str, Any] = {}) -> None:
+    def measure(
+        self, arms: Mapping[str, Sequence[Row]], values: Mapping[str, Any] = {}, program: str | None = None
+    ) -> None:
         """Score what the ledger lacks. The arms take turns, so that an interruption leaves whole pairs."""
 
         def keep(event: Event) -> None:
@@ -133,8 +138,8 @@ class Study:
         keyed = [[task | {"id": f"{arm}/{task['id']}"} for task in tasks] for arm, tasks in arms.items()]
         turns = zip(*keyed, strict=True)
         if missing := [task for turn in turns for task in turn if task["id"] not in self.ledger.rows]:
-            program = self._write("scoring", missing, values)
-            api.evaluate(program, model=self.model, seed=self.seed, on_event=keep)
+            path = self._write("scoring", missing, values, program)
+            api.evaluate(path, model=self.model, seed=self.seed, home=self.home.path, on_event=keep)
 
     def rows(self, arm: str, ids: Sequence[str]) -> dict[str, Row]:
         """Those of an arm's tasks that have been scored."""
@@ -147,15 +152,18 @@ class Study:
         row["steps"] = [_brief(step) for step in outcome.steps if step.kind in ("model", "tool")]
         self.ledger.measure(key, lambda: row | asdict(rollout.usage))
 
-    def _write(self, purpose: str, tasks: Sequence[Row], values: Mapping[str, Any]) -> Path:
+    def _write(
+        self, purpose: str, tasks: Sequence[Row], values: Mapping[str, Any], text: str | None = None
+    ) -> Path:
         folder = self.ledger.path.with_suffix("") / purpose
-        folder.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)  # Another arm may have left a pool there.
+        folder.mkdir(parents=True)
         (folder / "tasks.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
         for name in self._imports:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copy(Path(__file__).parents[2] / name, folder / name)
         (folder / "pyproject.toml").touch()  # The project ends here, even if the home lies in a clone.
-        (program := folder / "program.py").write_text(self._program)
+        (program := folder / "program.py").write_text(text or self._program)
         for name, content in read_program(program).patch(dict(values)).items():
             (folder / name).write_bytes(content)
         return program

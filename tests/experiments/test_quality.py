@@ -1,8 +1,11 @@
 """The quality experiments as commands, on a scripted model and a few tasks in the data sets' formats."""
 
+import itertools
 import json
+import random
 import subprocess
 import sys
+from string import ascii_lowercase
 
 from tests import quiz
 from tests.paths import ROOT
@@ -37,16 +40,22 @@ def test_humanevalfix_grades_by_the_hidden_test_and_pays_once(tmp_path, monkeypa
     assert len(server.requests) == paid
 
 
-def test_banking77_scores_the_start_the_control_and_the_winner(tmp_path, monkeypatch):
-    for split, count in (("train", 24), ("test", 6)):
-        rows = "".join(f"{split} message {at},card_arrival\n" for at in range(count))
-        (tmp_path / f"{split}.csv").write_text(f"text,category\n{rows}other,age_limit\n")
+def test_a_pool_is_scored_beside_the_simple_tricks(tmp_path, monkeypatch):
+    topics = {"card_arrival": "card post", "age_limit": "old child", "pin_blocked": "pin stuck"}
+    rng = random.Random(0)
+    for split, count in (("train", 12), ("test", 3)):
+        noise = ("".join(rng.choices(ascii_lowercase, k=5)) for _ in itertools.count())
+        rows = [
+            f"{next(noise)} {words} {next(noise)},{label}\n" for label, words in [*topics.items()] * count
+        ]
+        (tmp_path / f"{split}.csv").write_text("text,category\n" + "".join(rows))
 
     def script(body):
-        first, last = (body["messages"][at]["content"] for at in (0, -1))
-        if "<new_value>" in last:
-            return "<new_value>Think of the post.</new_value>"
-        return "card_arrival" if "the post" in first else "transfer_timing"
+        """It repeats the last example's answer."""
+        answers = [message["content"] for message in body["messages"] if message["role"] == "assistant"]
+        return answers[-1] if answers else "no idea"
 
+    flags = "pool", "--data", tmp_path, "--dataset", "banking77", "--test", "9", "--rollouts", "24"
     with quiz.serving(monkeypatch, script):
-        assert run("banking77", "--data", tmp_path, "--rollouts", "48") == ["0.0%", "0.0%", "100.0%"]
+        scores = run("examples", *flags, "--arms", "random", "copy", "ours")
+    assert scores == ["33.3%", "100.0%", "100.0%"]
