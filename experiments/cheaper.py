@@ -1,4 +1,7 @@
-"""How often the verdict is `cheaper`: for a model at half the price, and for a rewrite that saves nothing."""
+"""How often the verdict is `cheaper`: for a model at half the price, and for a rewrite that saves nothing.
+
+The search drops most rewrites that save nothing, so some rows force a final test, by --move-to.
+"""
 
 import argparse
 import random

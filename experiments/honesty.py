@@ -2,6 +2,8 @@
 
 The real wordings are from the advising set of Finegan-Dollak et al. 2018, "Improving Text-to-SQL Evaluation
 Methodology": data/advising.json in github.com/jkkummerfeld/text2sql-data, under CC BY 4.0.
+
+In the rows of noise with wordings, one toss of a coin decides all wordings of a question.
 """
 
 import argparse

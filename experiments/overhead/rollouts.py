@@ -1,6 +1,9 @@
 """Rollouts to a fixed true score, with the scripted model called in process. It measures no time.
 
 It first picks the peer's best settings for each kind of task, on seeds that nothing else uses.
+
+Our default was tuned on these tasks too, on other seeds and with one setting for all three. Greedy search is
+the control. A scripted reflector says nothing of how well a real one writes.
 """
 
 import argparse

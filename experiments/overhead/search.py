@@ -1,4 +1,7 @@
-"""Seconds and rollouts until an optimizer's own best candidate truly reaches a fixed test score."""
+"""Seconds and rollouts until an optimizer's own best candidate truly reaches a fixed test score.
+
+The clock starts at the first model call, and only ours runs in a sandbox. It needs Linux and an idle machine.
+"""
 
 import math
 import subprocess

@@ -1,4 +1,7 @@
-"""The bugs planted in three real libraries, and how well their functions are found. No model is used."""
+"""The bugs planted in three real libraries, and how well their functions are found. No model is used.
+
+Single planted bugs in well-tested code are easier to find than real ones.
+"""
 
 import argparse
 import shutil

@@ -1,4 +1,7 @@
-"""`programs/repair.py` beside `llm`'s tool loop, on bugs planted in three real libraries."""
+"""`programs/repair.py` beside `llm`'s tool loop, on bugs planted in three real libraries.
+
+A bug is resolved if the library's whole suite passes, which a wrong fix can achieve too.
+"""
 
 import argparse
 from collections.abc import Mapping

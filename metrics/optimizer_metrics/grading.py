@@ -1,4 +1,7 @@
-"""The folder in which work is graded: the agent's own files, under the original tests and configuration."""
+"""The folder in which work is graded: the agent's own files, under the original tests and configuration.
+
+Protection goes by file, so the agent can edit a doctest that lies in the code.
+"""
 
 import hashlib
 import os

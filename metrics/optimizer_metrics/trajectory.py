@@ -1,4 +1,7 @@
-"""Metrics on how the agent worked, whatever it answered. A tool is given as itself or by its name."""
+"""Metrics on how the agent worked, whatever it answered. A tool is given as itself or by its name.
+
+A sub-agent's calls count, and so does a call that failed or was refused.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

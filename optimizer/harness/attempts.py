@@ -1,4 +1,7 @@
-"""Several fresh attempts at one thing, of which the best is kept."""
+"""Several fresh attempts at one thing, of which the best is kept.
+
+They are not sampled in one batch, which `experiments.engine_batch` shows to save little.
+"""
 
 import tempfile
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""Limits on what one prompt may cost, write and take in time, sub-agents included."""
+"""Limits on what one prompt may cost, write and take in time, sub-agents included.
+
+They are checked between calls, so a call or a tool may overshoot. The clock starts again on a resume.
+"""
 
 import threading
 import time

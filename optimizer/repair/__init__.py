@@ -1,4 +1,4 @@
-"""Parts for a repair that code drives, in which a model only writes. See docs/repair.md."""
+"""Parts for a repair that code drives, in which a model only writes. See docs/harness.md#repair."""
 
 from optimizer.repair.definitions import BadCode
 from optimizer.repair.drafts import Draft, on_copy

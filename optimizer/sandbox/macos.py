@@ -1,4 +1,8 @@
-"""Confinement on macOS: a Seatbelt profile, which nono writes."""
+"""Confinement on macOS: a Seatbelt profile, which nono writes.
+
+It has not been tried on a Mac. By nono 0.16's profile, every Mach service but the keychain's can be looked
+up, POSIX shared memory is the whole machine's, and a process that calls `setsid` can outlive its rollout.
+"""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The tool calls of other frameworks' agents, read from what they and their model said to each other."""
+"""The tool calls of other frameworks' agents, read from what they and their model said to each other.
+
+A tool that the code calls by itself is not seen here, nor one that the model orders in plain text.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

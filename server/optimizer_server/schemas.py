@@ -76,7 +76,8 @@ class Submission(Body):
         description="Relative path to text: the program, its modules and its tasks."
     )
     binary_files: dict[str, str] = Field(
-        default={}, description="Relative path to base64, for files that are not text."
+        default={},
+        description="Relative path to base64, for files that are not text. No file stays executable.",
     )
     program: str = Field(description="Which of `files` is the program.")
     kind: RunKind | None = Field(

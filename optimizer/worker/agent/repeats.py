@@ -1,4 +1,7 @@
-"""What a resume would do twice: printing, which is hidden, and files and processes, which are warned of."""
+"""What a resume would do twice: printing, which is hidden, and files and processes, which are warned of.
+
+Only `sys.stdout` and `sys.stderr` are hidden. A network request or a database write is not seen.
+"""
 
 import os
 import sys

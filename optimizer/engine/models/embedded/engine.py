@@ -31,6 +31,7 @@ def context_tokens(default: int = 8192) -> int:
 
 
 def slots() -> int:
+    """One by default: on few cores more save little time, and each takes memory."""
     return setting("OPTIMIZE_SLOTS", 1)
 
 

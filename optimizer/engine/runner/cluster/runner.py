@@ -1,4 +1,7 @@
-"""A runner that spreads rollouts over a cluster's nodes."""
+"""A runner that spreads rollouts over a cluster's nodes.
+
+Every model call still passes through the driver, so its CPU bounds the rollouts a second.
+"""
 
 import logging
 import os

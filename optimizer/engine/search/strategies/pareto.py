@@ -2,6 +2,9 @@
 
 A detour grows a short line from another candidate, and merges its texts into the best. It escapes what no
 rewrite of the best would undo, such as an early sentence that helped then and holds it back now.
+
+Of the gepa library it uses only the draw from the Pareto front. The library's own loop, which `stock` runs,
+validates every winning child on every task, and so takes many more rollouts.
 """
 
 import random

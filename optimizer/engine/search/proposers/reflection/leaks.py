@@ -1,4 +1,7 @@
-"""Tells a prompt that memorises its tasks' answers from one that names the labels of a classification."""
+"""Tells a prompt that memorises its tasks' answers from one that names the labels of a classification.
+
+It compares words, so it misses a paraphrased answer. The final test, on unseen tasks, gives one no credit.
+"""
 
 import re
 import unicodedata
