@@ -9,7 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from optimizer import api
+from optimizer import UsageError, api
+from optimizer.core.errors import Notice
 from optimizer.sandbox import run_pytest
 from optimizer.testing import ScriptedServer, call
 from tests.paths import ROOT
@@ -95,6 +96,30 @@ def test_extraction_gains_from_a_lower_temperature_and_examples(serve):
     assert result.winner.score == 1 > result.baseline.score
     assert result.winner.values["temperature"] < 0.6
     assert 1 <= len(result.winner.values["examples"]) <= 3
+
+
+def test_a_pool_lets_the_small_model_take_over_and_no_ticket_is_shown_its_own_answer(serve, tmp_path):
+    teams, seen = answers("tickets.csv"), []
+
+    def agent(body, text):
+        *shown, ticket = [message["content"] for message in body["messages"] if message["role"] == "user"]
+        seen.append((ticket, shown))
+        return teams[ticket] if shown or body["model"] == "large" else "tech"
+
+    serve(agent)
+    (tmp_path / "data").mkdir()
+    shutil.copy(PROGRAMS / "data/tickets.csv", tmp_path / "data")
+    program = shutil.copy(PROGRAMS / "small_model.py", tmp_path)
+    options = {"price": "large=30,30;small=1,1", "margin": 0.3, "max_rollouts": 64}
+    result = api.run(program, model="openai/large", move_to="openai/small", **options)
+    assert (result.verdict, result.winner.score) == ("cheaper", 1)
+    assert not any(ticket in shown for ticket, shown in seen)
+    with pytest.warns(Notice, match="openai/small"):
+        api.apply(result.run_id)
+    pool = list(map(json.loads, (tmp_path / "data/ticket_pool.jsonl").read_text().splitlines()))
+    assert len(pool) >= 10 and all(teams[example["input"]] == example["output"] for example in pool)
+    with pytest.raises(UsageError, match="both the tasks and a pool"):
+        api.run(program, model="openai/large", tasks=str(tmp_path / "data/ticket_pool.jsonl"))
 
 
 def test_the_bug_fixer_improves(serve):

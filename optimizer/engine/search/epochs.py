@@ -101,7 +101,8 @@ class EpochEvaluator(Evaluator):
     def __init__(
         self, epoch: Epoch, problem: Problem, world: World, journal: Journal, budget: Budget, stop: Event
     ) -> None:
-        super().__init__(world, journal, problem.tasks, budget, problem.options.seed, stop)
+        seed, leaders = problem.options.seed, problem.splits.leaders
+        super().__init__(world, journal, problem.tasks, budget, seed, stop, leaders)
         self.first_occurrence = epoch.first_occurrence
         self.epoch = epoch
         self._unreplayed: set[tuple[int, Case]] = set()

@@ -92,7 +92,7 @@ class Examples:
         values = parent.values | {name: examples for name, examples in changes.items() if examples}
         if self.evaluator.find(values):
             return Attempt(parent)
-        child = self.evaluator.add(values, [parent], "tpe")
+        child = self.evaluator.add(values, [parent], "examples")
         self.race.enter(child)
         return Attempt(parent, child, won=child is self.race.best)
 
