@@ -106,7 +106,7 @@ def _comparison(found: Comparison) -> Iterator[Text]:
                 f"    {task.id}: A {percent(task.a)}, B {percent(task.b)} in {counted(task.pairs, 'pair')}"
             )
     elif found.gain:
-        for verb, tasks in (("fixed", found.fixed), ("broke", found.broken)):
+        for verb, tasks in (("broke", found.broken), ("fixed", found.fixed)):
             names = f": {wording.named(tasks)}" if tasks else ""
             yield styled(f"  B {verb} {counted(len(tasks), 'task')}{names}")
     yield from _breakdown(found)

@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from functools import cache
 
-from optimizer.core.errors import Outage, UsageError
+from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.engine.journal.home import Home
 from optimizer.engine.tracking.cursor import run_url, server_url, tracking_uri, without_passwords
 from optimizer.engine.tracking.landing import newest, refresh
@@ -61,17 +61,20 @@ def ui(home: Home, port: int = 5000, run_id: str | None = None) -> None:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
         @cache
-        def page_of(run_id: str) -> str | None:
+        def page_of(run_id: str, last_event: int) -> str | None:
             try:
                 refresh(home, run_id)
-            except Outage as error:  # The other runs can still be looked at.
+            except OptimizerError as error:  # The other runs can still be looked at.
                 print(error, file=sys.stderr)
                 return None
             return run_url(home, run_id, address)
 
         def landing() -> str | None:
             chosen = run_id or newest(home)
-            return chosen and page_of(chosen)
+            if chosen is None or not home.has(chosen):
+                return None
+            with home.open(chosen) as journal:
+                return page_of(chosen, journal.last_seq())
 
         page = landing()
         # Innermost, so that MLflow's checks of the host and the origin come first.

@@ -20,8 +20,8 @@ MOST_SLICES = 20
 
 
 def conclude(family: Family, result: Result, at: float) -> None:
-    tags = {"verdict": result.verdict, "evidence": result.evidence, "winner": result.winner.candidate}
-    tags |= {"stop_reason": result.stop_reason, "commonest_fault": result.commonest_fault}
+    tags = {"verdict": result.verdict, "evidence": result.evidence, "stop_reason": result.stop_reason}
+    tags |= {"commonest_fault": result.commonest_fault, "winner": str(result.winner.candidate)}
     family.parent.tag(tags)
     family.parent.untag(*(name for name, value in tags.items() if value is None))
     _measure(family, result, at)
