@@ -11,7 +11,16 @@ Evidence = Literal["held_out", "repeats"]
 Verdict = Literal["improved", "cheaper", "mixed", "unconfirmed", "no_gain"]
 Ranking = Literal["better", "mixed", "worse", "unclear"]
 Origin = Literal[
-    "baseline", "reflection", "merge", "tpe", "moved", "trimmed", "restored", "examples", "custom"
+    "baseline",
+    "reflection",
+    "merge",
+    "tpe",
+    "moved",
+    "trimmed",
+    "reformatted",
+    "restored",
+    "examples",
+    "custom",
 ]
 
 CONTROL = -1

@@ -59,7 +59,7 @@ class Reformat:
             text = self.writer.check(parent, target, extended(target, current, new)).value
             if text is not None and not self.evaluator.find(values := parent.values | {target.name: text}):
                 self._tried.add((target.name, new))
-                return self.evaluator.add(values, [parent], "reflection")
+                return self.evaluator.add(values, [parent], "reformatted")
         return None
 
     def _answering(self, parent: Candidate, records: Sequence[RolledOut]) -> Target:
