@@ -146,7 +146,7 @@ def move(trial: Trial) -> None:
     result = study.optimize(labelled, trial.test, given.rollouts, move_to=given.move_to, minimize="time")
     best = result.challenger or result.winner
     figures = {"baseline": result.baseline.score, "moved": best.score}
-    figures |= {"time_saved": result.saving and result.saving.mean}
+    figures |= {"time_saved": result.saving.mean if result.saving else None}
     rows = [[given.model, f"{result.baseline.score or 0:.1%}"], [given.move_to, f"{best.score or 0:.1%}"]]
     report = table(["Model", "Score" if result.gain else "Score in the search"], rows)
     report += f"\n{_outcome(study, result)}\n"
@@ -161,7 +161,8 @@ def _compare(
         remarks.append(_outcome(study, result))
         return study.score_best(result, trial.test)
 
-    measures = {"ours": ours, **others, "start": partial(study.score, "start", trial.test)}
+    measures: dict[str, Callable[[], Rows]] = {"ours": ours, **others}
+    measures["start"] = partial(study.score, "start", trial.test)
     arms = {}
     for arm in filter(measures.__contains__, trial.given.arms):
         print(f"Measuring: {TITLES[arm]}", file=sys.stderr)

@@ -40,6 +40,7 @@ def on_judges_model(options: Options, source: Source) -> Options:
     if not model and roles.keeps_own_models(options):
         raise UsageError("A judge is aligned for one model. Name it: --judge-model PROVIDER/NAME.")
     model = model or roles.agent(source, options)
+    options = replace(options, no_controls=True)  # They advise markers, which a judge cannot take.
     return replace(
         options, model=model, judge_model=None, goal=None, tasks=None, input_column=None, expected_column=None
     )
