@@ -208,3 +208,5 @@ class Outcome:
     """The program's models that were replaced wholesale, each with the model that stood in."""
     judge: str = ""
     """The models that the metric called, if any."""
+    judging_seconds: float = field(default=0.0, compare=False)
+    """How long a metric that called a model took. Production does not wait for that."""

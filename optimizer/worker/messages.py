@@ -15,7 +15,7 @@ from optimizer.sandbox.forking import wire
 
 T = TypeVar("T")
 Fault = Literal["program", "metric", "ungraded", "interrupt", "denied"]
-StandIn = Literal["judge", "exact"]
+StandIn = Literal["judge", "exact", "prefer"]
 """The metric of `optimizer_metrics` that scores a program which has none."""
 
 

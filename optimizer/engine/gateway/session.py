@@ -38,6 +38,7 @@ class Session:
         self.notices: dict[str, None] = {}
         """What a reader of its score should know about how it was served."""
         self.grading = False
+        self.graded_since = 0.0
         self.judges: set[str] = set()
         """The models that the metric called."""
         self.ended = threading.Event()
@@ -166,6 +167,7 @@ class Session:
         """What `main` has done, now that it is over. Later calls are the metric's."""
         with self._lock:
             self.grading = True
+            self.graded_since = time.monotonic()
             return {
                 "steps": pack_steps(self.steps),
                 "usage": vars(self.usage),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from optimizer.core.values import Outcome
+from optimizer.core.work import IDENTICAL, SWAYED
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.reports.numbers import percent
 
@@ -45,6 +46,8 @@ def unmeasured(sides: Sequence[Sequence[Outcome]], tasks: int) -> str | None:
         causes = list(chain(*failures))
         return f"{len(causes)} of {len(every)} rollouts failed. Mend it, and run again: {commonest(causes)}"
     graded = [outcome for outcome in every if outcome.fault != "ungraded"]
+    if any(outcome.parts.keys() == {IDENTICAL, SWAYED} for outcome in graded):
+        return _swayed(graded)
     score = graded[0].score
     is_only_score = all(outcome.score == score for outcome in graded)
     if is_only_score and (score == 0 or (score < 1 and tasks >= FEWEST_ALIKE)):
@@ -54,6 +57,17 @@ def unmeasured(sides: Sequence[Sequence[Outcome]], tasks: int) -> str | None:
             f"bad. Check the model, the metric and the expected answers, or add easier tasks. {feedback}"
         ).strip()
     return None
+
+
+def _swayed(outcomes: Sequence[Outcome]) -> str | None:
+    """Under `prefer`, all may truly tie. But a judge that goes by position makes a tie of anything."""
+    swayed = [outcome.parts[SWAYED] for outcome in outcomes if outcome.parts.get(IDENTICAL) == 0]
+    if len(swayed) < FEWEST_ALIKE or sum(swayed) < NEARLY_ALL * len(swayed):
+        return None
+    return (
+        f"In {sum(swayed):.0f} of {len(swayed)} comparisons the judge chose the same position in both "
+        "orders, so nothing shows that it can tell good from bad. Choose a stronger --judge-model."
+    )
 
 
 def _failed(outcome: Outcome) -> bool:

@@ -287,7 +287,7 @@ def _limits(result: Result) -> Iterator[str]:
     yield from controls.warnings(result)
     if result.continued:
         yield "The search has gone on since this verdict, which stands until another final test replaces it."
-    if result.agreement:
+    if result.agreement and not result.judged:
         yield "There are no expected answers, so a score is agreement with the baseline, right or wrong."
     if result.stopped_early and result.gain and result.gain.mean > 0:
         yield "The test stopped early, at a clear answer. A gain that stops its test tends to be overstated."

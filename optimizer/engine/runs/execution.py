@@ -90,9 +90,9 @@ def running(
             journal.append(Noted(notice))
         stack.enter_context(pace.telling(journal, setup, plan))
         connect = partial(live.connect, wasted=lambda used: journal.append(Spent(used)))
+        programs = [replace(setup.loaded, stand_in="prefer")] if splits.preference else setup.programs
         worlds = [
-            stack.enter_context(connect(program, setup.models, options, budget.meter))
-            for program in setup.programs
+            stack.enter_context(connect(program, setup.models, options, budget.meter)) for program in programs
         ]
         yield live.sides(worlds, is_for_search=setup.kind == "optimization"), budget
         checking.check_labels(journal, setup.caller.home)

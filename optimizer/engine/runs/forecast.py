@@ -11,7 +11,7 @@ from optimizer.engine.models.routing import UNNAMED, replacement
 from optimizer.engine.program.targets import Tracer
 from optimizer.engine.runs import pace, planning
 from optimizer.engine.runs.preparation import Setup
-from optimizer.engine.scoring import agreement, baseline
+from optimizer.engine.scoring import baseline
 from optimizer.engine.scoring.costs import agent_usage
 from optimizer.engine.scoring.evaluator import Case
 from optimizer.engine.verdict.splits import Splits
@@ -45,7 +45,7 @@ def dry_run(setup: Setup) -> Forecast:
     records = [*plan.sampled, *more]
     if splits.agreement:
         baseline.refuse_failures(records)
-        remarks = [agreement.NOTICE]
+        remarks = []
     else:
         baseline.check(records, setup.loaded.lacks_expected)
         baseline.check_parts(records, setup.options.protected)

@@ -1,6 +1,7 @@
 """The real world for a search: rollouts in sandboxes, and models behind the gateway."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -69,6 +70,7 @@ class Live:
             named_models=self._named_models(calls, session.usage),
             stand_ins=self._stand_ins(calls),
             judge=", ".join(sorted(session.judges)),
+            judging_seconds=time.monotonic() - session.graded_since if session.judges else 0.0,
         )
         return outcome, session.usage
 

@@ -15,7 +15,7 @@ from optimizer.engine.runs import live
 from optimizer.engine.runs.history import read_history
 from optimizer.engine.runs.loading import read_columns
 from optimizer.engine.runs.preparation import Setup
-from optimizer.engine.scoring import baseline
+from optimizer.engine.scoring import agreement, baseline
 from optimizer.engine.scoring.budget import Budget
 from optimizer.engine.scoring.evaluator import Case, Evaluator
 from optimizer.engine.search import controls, restoring
@@ -62,13 +62,19 @@ def make_plan(setup: Setup, cap: int | None) -> Plan:
     splits = splits_for(aim)
     sampled = []
     if options.seeks_saving and all(task.expected is None for task in loaded.tasks):
-        needs_answers = loaded.stand_in == "exact" or loaded.lacks_expected
-        # A library's metric shows that it needs them by failing.
-        sampled = [] if needs_answers or loaded.stand_in else _until_graded(setup, splits.train)
-        if needs_answers or any(record.outcome.fault == "metric" for record in sampled):
+        if loaded.stand_in == "exact":
             splits = splits_for(replace(aim, agreement=True))
+            sampled = sample(setup, [Case(task) for task in splits.train[:MOST_SAMPLES]])
+            splits = replace(splits, preference=agreement.is_free_text(sampled))
+        else:
+            # A library's metric shows that it needs expected answers by failing.
+            sampled = [] if loaded.lacks_expected or loaded.stand_in else _until_graded(setup, splits.train)
+            if loaded.lacks_expected or any(record.outcome.fault == "metric" for record in sampled):
+                splits = splits_for(replace(aim, agreement=True))
     notices = [*setup.notices, *grouping.notices, *history.notices, *remarks(splits, aim, len(loaded.tasks))]
-    if loaded.lacks_expected and not splits.agreement:
+    if splits.agreement:
+        notices.append(agreement.PREFERENCE if splits.preference else agreement.NOTICE)
+    elif loaded.lacks_expected:
         notices.append(baseline.NO_EXPECTED)
     return Plan(splits, splits.budget, notices, sampled)
 

@@ -18,7 +18,7 @@ def measure(options: Options) -> Measure | None:
 def cost_of(record: RolledOut, measure: Measure) -> float:
     """In dollars, tokens or seconds. Dollars are without a cache's discount, which favours the later run."""
     if measure == "time":
-        return record.ended - record.started
+        return record.ended - record.started - record.outcome.judging_seconds
     usage = agent_usage(record)
     if measure == "tokens":
         return usage.input_tokens + usage.output_tokens

@@ -78,6 +78,8 @@ class Splits:
     """The cap on rollouts that they were sized for."""
     agreement: bool = False
     """Whether each task costs one more rollout, whose output is then its expected answer."""
+    preference: bool = False
+    """Whether those answers are free text and the program has no metric, so that `prefer` scores it."""
     learnt: list[str] = field(default_factory=list)
     """The tasks that were meant for the test, and are no held-out evidence: a stored run learnt from them."""
     served: dict[str, int] = field(default_factory=dict)
