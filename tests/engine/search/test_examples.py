@@ -100,6 +100,20 @@ def test_fewer_examples_are_tried_if_all_of_them_are_too_many():
     assert (result.verdict, len(result.winner.values["shots"])) == ("improved", 2)
 
 
+def test_a_move_that_has_caught_up_is_not_cut_to_a_doubtful_tie():
+    """With one example, one validation task in 40 is lost. That is within half of the margin."""
+
+    def rate(values, task):
+        return float(bool(values["shots"]) and (values["k"] == 2 or int(task.id[1:]) % 40 != 39))
+
+    large = Simulated(lambda values, task: 1.0, usage=lambda values: Usage(1, 1000))
+    small = Simulated(rate, usage=lambda values: Usage(1, 100 * values["k"]))
+    targets = (POOL, Target("k", "int", 2, "simulated.py", 2, low=1, high=2))
+    options = {"move_to": "small", "minimize": "tokens", "margin": 0.1, "max_rollouts": 400}
+    result = simulate(Sides(large, small), answered(tasks(40, 40, 60)), targets, **options)
+    assert (result.verdict, result.winner.values["k"]) == ("cheaper", 2)
+
+
 def test_without_expected_answers_the_large_models_outputs_fill_the_small_ones_pool():
     large = Simulated(lambda values, task: 1.0, usage=lambda values: Usage(1, 10, 2, cost=1e-3))
     result = simulate(Sides(large, Imitator()), tasks(60, 40, 100), (POOL,), move_to="small")

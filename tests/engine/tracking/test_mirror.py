@@ -417,6 +417,19 @@ def test_a_candidates_changes_are_against_the_baseline(home):
     assert "one word" not in artifact(children[3], "changes-from-parent.txt")
 
 
+def test_a_registered_prompt_holds_its_examples(home):
+    shots = Target("ask.examples", "examples", [], "p.py", 1, high=2, inside="ask")
+    targets = (Target("ask", "text", "Sort.", "p.py", 1), shots)
+    journal = home.create(events.Started("a", "optimization", "/p.py", {}, targets=targets), {"p.py": b""})
+    baseline = events.Contender({"ask": "Sort.", shots.name: []}, 0.0)
+    journal.append(events.Proposed(0, baseline.values))
+    winner = baseline.values | {shots.name: [{"input": "a", "output": "b"}]}
+    journals.conclude(journal, winner=winner, baseline=baseline)
+    registry = mirrored(home, "a")._get_registry_client()
+    champion = registry.get_prompt_version_by_alias("p.ask", "champion")
+    assert champion.template == "Sort.\n\n<examples>\nInput: a\nOutput: b\n</examples>"
+
+
 def test_targets_whose_names_mlflow_cannot_hold_never_share_a_prompt(home):
     def won(run_id, program, *names):
         targets = tuple(Target(name, "text", f"old {name}", "p.py", 1) for name in names)

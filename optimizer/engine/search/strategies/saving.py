@@ -39,7 +39,7 @@ class SavingRace(Race):
             return
         self.evaluator.run([candidate, self.best], self.cases[:PROBE], "val")
         won = self._saves(candidate, sure=0) and self._is_no_worse(candidate) and self._saves(candidate, SURE)
-        won = won and self.keeps_gates(candidate, self.best)
+        won = won and self._keeps_the_move(candidate) and self.keeps_gates(candidate, self.best)
         self.judge(candidate, best=won, kept=won)
 
     def gain(self, child: Candidate, parent: Candidate) -> float:
@@ -57,6 +57,15 @@ class SavingRace(Race):
     def _saves(self, candidate: Candidate, sure: float) -> bool:
         saving = self.costs.saving(candidate, self.best)
         return saving.mean > sure * saving.error
+
+    def _keeps_the_move(self, candidate: Candidate) -> bool:
+        """A move that has caught up has a saving to lose, so a further cut gets no benefit of the doubt."""
+        if self.origin is self.baseline:
+            return True
+        self.evaluator.run([candidate, self.best], self.cases, "val")
+        ahead = lead(candidate, self.baseline, shared(candidate, self.baseline))
+        is_safe = ahead.mean + TOLERATED * self.margin > SURE * ahead.error
+        return is_safe or lead(candidate, self.best, self.cases).mean > -EQUAL
 
     def _is_no_worse(self, candidate: Candidate) -> bool:
         """Each candidate meets the baseline, not its parent, so that small losses cannot add up."""
