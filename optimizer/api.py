@@ -30,7 +30,7 @@ from optimizer.engine.runs import agent, finding, lifecycle, shipping
 from optimizer.engine.runs.agent import AgentResult, Answer
 from optimizer.engine.runs.finding import Findings
 from optimizer.engine.runs.forecast import Forecast
-from optimizer.engine.runs.labelling import BATCH, Sitting
+from optimizer.engine.runs.labelling import Sitting
 from optimizer.engine.runs.preparation import Caller
 
 __all__ = [
@@ -219,7 +219,9 @@ def label(
     return _finished(sitting, sitting.add(answers))
 
 
-def export_labels(run_id: str, file: Location, *, count: int = BATCH, home: Location | None = None) -> None:
+def export_labels(
+    run_id: str, file: Location, *, count: int = items.BATCH, home: Location | None = None
+) -> None:
     """Write a CSV file in which someone can label that many more of a run's outputs."""
     Sitting(Home(home), run_id).export_file(Path(file), count)
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from optimizer.core.errors import UsageError
-from optimizer.engine.labels.items import Answer, readable
-from optimizer.engine.runs.labelling import BATCH, Sitting
+from optimizer.engine.labels.items import BATCH, Answer, readable
+from optimizer.engine.runs.labelling import Sitting
 from optimizer_server.guard import reply
 from optimizer_server.jobs import Jobs
 from optimizer_server.queue import ACTIVE

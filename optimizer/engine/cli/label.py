@@ -15,7 +15,7 @@ from optimizer.core.errors import UsageError
 from optimizer.engine.cli.flags import Json, RunId
 from optimizer.engine.cli.terminal import command, say
 from optimizer.engine.journal.home import Home
-from optimizer.engine.labels.items import Answer, readable
+from optimizer.engine.labels.items import BATCH, Answer, readable
 from optimizer.engine.labels.store import Item
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def label_command(
     import_: Annotated[
         Path | None, typer.Option("--import", metavar="FILE", help="Read that file back, as CSV or xlsx.")
     ] = None,
-    count: Annotated[int, typer.Option(help="How many unlabelled outputs --export writes.")] = 100,
+    count: Annotated[int, typer.Option(help="How many unlabelled outputs --export writes.")] = BATCH,
     encoding: Annotated[str | None, typer.Option(help="Of the imported file. Default: detected.")] = None,
     json: Json = False,
 ) -> None:
@@ -56,13 +56,18 @@ def label_command(
         with suppress(KeyboardInterrupt):
             _sit(sitting, stderr=json)
     say(sitting.progress(), stderr=json)
-    print_result(sitting.finish(), as_json=json)
+    found = sitting.finish()
+    if not found.judged:
+        say("No judge scored this run, so labels leave its result as it is.", stderr=json)
+    print_result(found, as_json=json)
 
 
 def _sit(sitting: "Sitting", *, stderr: bool) -> None:
     waiting = sitting.waiting()
     if waiting and sitting.goal:
         say(f"Goal: {sitting.goal}", stderr=stderr)
+    if len(sitting.items) - len(waiting) < BATCH < len(sitting.items):
+        say(f"Aim for {BATCH} labels. Each is saved at once, so you can quit and go on later.", stderr=stderr)
     at = 0
     with _input_by_line(False):
         while at < len(waiting):

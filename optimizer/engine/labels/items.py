@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 from optimizer.engine.labels.store import as_text
 
+BATCH = 100
+"""Outputs that are handed out at once: both sides of 50 pairs, or about half an hour's work."""
+
 
 class Answer(NamedTuple):
     item: str

@@ -9,16 +9,13 @@ from optimizer.engine import reports, tracking
 from optimizer.engine.journal.events import RolledOut
 from optimizer.engine.journal.home import Home, check_writable, started, status
 from optimizer.engine.labels import sheet
-from optimizer.engine.labels.items import Answer
+from optimizer.engine.labels.items import BATCH, Answer
 from optimizer.engine.labels.store import Item, Label, Labels
 from optimizer.engine.reports.numbers import counted
 from optimizer.engine.reports.summary import Summary
 from optimizer.engine.reports.wording import named
 from optimizer.engine.runs import checking
 from optimizer.engine.verdict import sample
-
-BATCH = 100
-"""Outputs that are handed out at once: both sides of 50 pairs, or about half an hour's work."""
 
 
 class Sitting:

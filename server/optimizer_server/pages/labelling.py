@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import RedirectResponse, Response
 
-from optimizer.engine.labels.items import Answer, readable
-from optimizer.engine.runs.labelling import BATCH
+from optimizer.engine.labels.items import BATCH, Answer, readable
 from optimizer_server.jobs import Jobs
 from optimizer_server.labels import sitting
 from optimizer_server.pages.rendering import HEADERS, page, static
@@ -30,7 +29,7 @@ def routes(jobs: Jobs) -> APIRouter:
         item = next((item for item in found.items[at:] if item.id not in labels), None)
         return page(
             "label",
-            ticket=jobs.queue.get(id),
+            id=id,
             goal=found.goal,
             item=item,
             texts={"Input": readable(item.input), "Output": readable(item.output)} if item else {},
