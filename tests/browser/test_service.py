@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
@@ -195,6 +197,9 @@ def test_an_agent_outlives_a_bad_cap_and_an_outage_and_gets_the_answers_that_wer
     down.set()
     delete.get_by_role("button", name="Reject").dblclick()
     expect(page.locator("#outage")).to_contain_text("openai/scripted is not answering")
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as stream:
+        stream.request("GET", f"/v1/jobs/{id}/events", headers={"Authorization": f"Bearer {TOKEN}"})
+        assert b"event: outage\n" in stream.getresponse()
     down.clear()
     expect(page.locator("#outcome")).to_contain_text("sent and not yet and done")
     expect(page.locator("#outage, [role=alert]:visible")).to_have_count(0)

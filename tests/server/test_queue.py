@@ -82,6 +82,20 @@ def test_a_cancel_outlives_its_server_but_not_a_finish(queue, ending, expected):
     assert queue.settle(taken, Ending(ending)) == expected
 
 
+def test_a_search_takes_its_text_as_it_is(queue):
+    submit(queue)
+    ticket = Ticket(kind="comparison", program="a.py", options={"against": "100%_B.py"}, fingerprint="")
+    id = queue.submit(ticket, {}).id
+    for text in ("%_b", "%", id[-8:] + "\0"):
+        assert [found.id for found in queue.page(10, search=text)[0]] == [id]
+
+
+def test_a_sign_out_is_kept_until_its_session_would_have_ended(queue):
+    for session, expiry in (("over", 1), ("live", 2**33), ("live", 2**33)):
+        queue.sign_out(session, expiry)
+    assert list(map(queue.has_signed_out, ("over", "live", "other"))) == [False, True, False]
+
+
 def test_servers_that_start_together_agree(url):
     for each in together(lambda: Queue(url, Home(), limit=1), 4):
         assert each.page(limit=1) == ([], None)

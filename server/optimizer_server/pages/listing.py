@@ -49,6 +49,8 @@ class Finding:
     remark: str = ""
     basis: str = ""
     """Who is to be believed, where a judge gave the scores."""
+    is_corrected: bool = False
+    """Whether the gain is by people's labels. The scores are the judge's all the same."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ def _of_run(journal: Journal) -> Finding:
         progress,
         _remark(summary, headline),
         _basis(summary),
+        bool(summary.judged and summary.judged.corrected),
     )
 
 
