@@ -91,6 +91,7 @@ async function sendInPlace(form, button) {
   } catch {
     refuse("The server did not answer. See what the page says once it is back.");
   }
+  if (!refusal.hidden) form.ariaBusy = null;
   await refresh();
   form.ariaBusy = null;
 }
