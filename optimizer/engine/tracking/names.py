@@ -29,8 +29,13 @@ class Names:
         self._texts = [target for target in started.targets if target.kind == "text"]
         self._program = identify(Path(started.program), home)
 
-    def claim(self, target: Target, baseline: str) -> Any:
-        """The target's prompt, made if it is new. It is PROGRAM.TARGET, unless that name is taken."""
+    def claim(self, target: Target, baseline: str, so_far: str | None) -> Any:
+        """The target's prompt, made if it is new. It is PROGRAM.TARGET, unless that name is taken.
+
+        A run keeps the name that it has had `so_far`: in a home that has moved, its program looks another.
+        """
+        if so_far and (prompt := self._client.get_prompt(so_far)) and _PROGRAM in prompt.tags:
+            return prompt
         wanted = f"{self._stem}.{target.name}"
         name = self._spelled(wanted)
         if self._is_another_programs(name, baseline):

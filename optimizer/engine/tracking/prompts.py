@@ -28,8 +28,9 @@ def register(
     names = Names(client, home, started, family.experiment)
     versions: dict[int, list[dict[str, str]]] = {0: [], result.winner.candidate: []}
     winner = result.winner
+    so_far = iter(family.parent.tags.get("prompts", "").split(", "))
     for target in (target for target in started.targets if target.kind == "text"):
-        prompt = names.claim(target, template(target, whole(target, started.targets, {})))
+        prompt = names.claim(target, template(target, whole(target, started.targets, {})), next(so_far, None))
         name, listed = prompt.name, prompt.tags.get(_EXPERIMENTS, ",")
         if f",{family.experiment}," not in listed:
             client.set_prompt_tag(name, _EXPERIMENTS, f"{listed}{family.experiment},")

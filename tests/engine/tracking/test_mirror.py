@@ -477,11 +477,12 @@ def test_a_long_agents_trace_holds_each_message_about_once(home):
     assert len(inputs) < 2 * 40 * 2000
 
 
-def test_after_the_home_has_moved_new_artifacts_go_into_it(tmp_path):
-    before, after = Home(tmp_path / "before"), Home(tmp_path / "after")
-    journals.finished(before).close()
+def test_after_the_home_has_moved_a_run_keeps_its_prompts_and_new_artifacts_go_into_it(tmp_path):
+    before, after = Home(tmp_path / "old/home"), Home(tmp_path / "new/home")
+    journals.finished(before, program=str(tmp_path / "old/quiz.py")).close()
     mirrored(before)
     shutil.copytree(before.path, after.path)
+    assert [prompt.name for prompt in mirrored(after).search_prompts()] == ["quiz.system"]
     journals.finished(after, "second")
     mirrored(after, "second")
     assert [len(list(home.path.glob("mlflow-artifacts/*/*/report.html"))) for home in (before, after)] == [
