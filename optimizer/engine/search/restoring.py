@@ -107,6 +107,8 @@ class _Restoring:
 
         def was_sent(name: str) -> bool:
             having = [event for event in self.proposed.values() if event.values[name] == best.values[name]]
+            if not any(scores[one.id] for one in having):  # Its rollouts were set aside with older metrics.
+                return True
             return any(name in tracer.sent(one.values, steps) for one in having for steps in rollouts(one.id))
 
         texts = [target.name for target in tracer.targets if target.kind == "text" and target.name in changed]
