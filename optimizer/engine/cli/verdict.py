@@ -85,9 +85,9 @@ def _optimization(result: Result) -> Iterator[Text]:
         yield styled(f"  In the search: baseline {percent(result.baseline.score)}, {found}")
     if result.saving:
         yield styled(f"  {wording.saved(result.saving)}")
+    yield from _breakdown(result)
     for line in controls.scores(result):
         yield styled(f"  {line}")
-    yield from _breakdown(result)
     yield from terminal.changes(result.baseline.values, result.winner.values)
 
 
