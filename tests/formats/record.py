@@ -1,6 +1,6 @@
 """Records a home with every kind of store, as text. Run it once for each new format, and keep the old ones:
 
-python -m tests.formats.record tests/formats/format-3.json
+python -m tests.formats.record tests/formats/format-4.json
 """
 
 import json

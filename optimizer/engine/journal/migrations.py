@@ -53,6 +53,10 @@ def _from_2(db: sqlite3.Connection) -> None:
     )
 
 
-STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _from_1, 2: _from_2}
+def _from_3(db: sqlite3.Connection) -> None:
+    """Format 4 only adds: controls' rollouts, and verdicts that labels corrected. No reader may skip those."""
+
+
+STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
 """By the format that each starts from."""
 FORMAT = max(STEPS) + 1
