@@ -127,7 +127,7 @@ class Options:
     )
     timeout: float = option(600.0, "Seconds that one rollout may take, waits for the model aside.", least=1)
     patience: float = option(600.0, "Seconds to wait out an outage before stopping.", _ALL_RESUMED, least=0)
-    seed: int = option(0, "Seeds the splits, the search and the sampling.", _ALL, least=0)
+    seed: int = option(0, "Seeds the search and the sampling.", _ALL, least=0)
     root: str | None = option(
         None, "The project's folder. Default: found above the program.", _ANY, local=True
     )

@@ -136,7 +136,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Value:
-    """The answer to an `Inspect`, a `Call`, a `Match` or a `Recall`."""
+    """The answer to an `Inspect`, a `Call`, a `Glob` or a `Recall`."""
 
     value: Any
 
@@ -165,7 +165,7 @@ class Missed:
 
 
 @dataclass(frozen=True)
-class Match:
+class Glob:
     """Asks which of the user's files fit a pattern, since a sandbox cannot list their folders."""
 
     pattern: str

@@ -18,7 +18,7 @@ from optimizer.worker.loader import Layout
 from optimizer.worker.messages import (
     Borrow,
     Channel,
-    Match,
+    Glob,
     Missed,
     Recall,
     Remember,
@@ -59,7 +59,7 @@ class Program:
 
     def misses(self) -> list[Missed]:
         for pattern, users in list(self.watch.patterns.items()) if os.getpid() == self._pid else ():
-            self.watch.note_matches(pattern, self.engine.ask(Match(users), Value).value)
+            self.watch.note_matches(pattern, self.engine.ask(Glob(users), Value).value)
         return [replace(miss, text=jsonable(miss.text)) for miss in self.advisor.misses()]
 
 

@@ -349,7 +349,7 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Measured:
     """What the result of an optimization, an evaluation and a comparison all hold."""
 
     run_id: str
@@ -366,7 +366,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Result(Findings):
+class Result(Measured):
     """What `--json` prints for an optimization."""
 
     stop_reason: str | None
@@ -445,7 +445,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Comparison(Findings):
+class Comparison(Measured):
     """What `compare --json` prints. A is candidate 0 and the baseline; B is candidate 1, the challenger."""
 
     verdict: Ranking | None

@@ -16,9 +16,9 @@ from optimizer.engine.journal.events import (
     Contender,
     Decided,
     Faults,
-    Findings,
     Gain,
     Judged,
+    Measured,
     Noted,
     Planned,
     Proposed,
@@ -57,7 +57,7 @@ _NO_WINNER = {
 
 
 @dataclass(frozen=True)
-class Scored:
+class TaskScore:
     id: str
     input: Any
     expected: Any
@@ -77,12 +77,12 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Evaluation(Findings):
+class Evaluation(Measured):
     """What `eval --json` prints. With repeats, a task has an entry for each."""
 
     score: float | Any
     """The mean, in which a group counts once. None only while an unfinished evaluation has none."""
-    tasks: list[Scored]
+    tasks: list[TaskScore]
     usage: RunUsage
     faults: int = 0
     kind: Literal["evaluation"] = "evaluation"
@@ -193,10 +193,10 @@ def evaluation(journal: Journal) -> Evaluation:
     )
 
 
-def _scored(record: RolledOut) -> Scored:
+def _scored(record: RolledOut) -> TaskScore:
     outcome = record.outcome
     score = None if is_ungraded(record) else outcome.score
-    return Scored(record.task, record.input, record.expected, outcome.output, score, outcome.feedback)
+    return TaskScore(record.task, record.input, record.expected, outcome.output, score, outcome.feedback)
 
 
 def _parts(records: Iterable[RolledOut], leaders: Mapping[str, str]) -> tuple[Mean, ...]:

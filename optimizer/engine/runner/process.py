@@ -20,7 +20,7 @@ from optimizer.sandbox.policy import MEMORY, Policy
 from optimizer.worker.messages import (
     Borrow,
     Failed,
-    Match,
+    Glob,
     Missed,
     Noticed,
     Recall,
@@ -85,7 +85,7 @@ class ProgramProcess:
             packed = self.child.receive(seconds)
             if packed is None:
                 raise self._death(what)
-            message = _unpack(packed, *kinds, Borrow, Match, Missed, Noticed, Recall, Remember, Stuck)
+            message = _unpack(packed, *kinds, Borrow, Glob, Missed, Noticed, Recall, Remember, Stuck)
         except TimeoutError:
             return None
         except ValueError as error:
@@ -119,7 +119,7 @@ class ProgramProcess:
                 self.notices.append(self.steady(text[:LONGEST_NOTICE]))
             case Missed(text) if len(self.misses) < MOST_MISSES:
                 self.misses.append(replace(request, text=self.steady(text[:LONGEST_NOTICE])))
-            case Match(pattern):
+            case Glob(pattern):
                 self.send(Value(self.matches(pattern)))
             case Recall(key):
                 self.send(Value(self.host.recall(key)))

@@ -6,7 +6,7 @@ then run again with another nonsense word in each of those texts. A text is sent
 
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Literal
 
 from optimizer.core.errors import BudgetSpent, UsageError
 from optimizer.core.values import Target, Usage
-from optimizer.engine.journal.events import Event, RolledOut, RunUsage
+from optimizer.engine.journal.events import RolledOut, RunUsage
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source, traces
 from optimizer.engine.program.targets.files.keys import BadKey
@@ -78,7 +78,6 @@ class Suspects:
 def find(program: Path, options: Options, caller: Caller) -> Findings:
     options.check_for("eval")
     options = live.settled(options)
-    caller = replace(caller, listener=_without_repeats(caller.listener))
     source = read(program, options)
     cap = options.max_rollouts or USUAL_ROLLOUTS
     with _prepare(source, options, caller) as setup:
@@ -113,18 +112,6 @@ def find(program: Path, options: Options, caller: Caller) -> Findings:
     usage = RunUsage(len(records), **vars(sum((record.usage for record in records), Usage())))
     sent.sort(key=lambda text: -len(text.value))
     return Findings(tuple(sent), tuple(unsent), len(cases), usage, (*notes, *unsearched))
-
-
-def _without_repeats(listener: Callable[[Event], None]) -> Callable[[Event], None]:
-    """Each check connects to the models anew, and they would give their notices again."""
-    heard: list[Event] = []
-
-    def listen(event: Event) -> None:
-        if event not in heard:
-            heard.append(event)
-            listener(event)
-
-    return listen
 
 
 @contextmanager

@@ -35,7 +35,14 @@ class Caller:
     stop: threading.Event = field(default_factory=threading.Event)
     tasks: Any = None
     """A list or a data frame of tasks, instead of the program's."""
+    told: set[str] = field(default_factory=set)
     on_outage: OnOutage | None = None
+
+    def notify(self, text: str) -> None:
+        """Once, though each side of a comparison, and each check of a search for prompts, may say it."""
+        if text not in self.told:
+            self.told.add(text)
+            self.listener(Noted(text))
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ def prepare(
     models = Models(
         price=options.price,
         patience=options.patience,
-        notify=lambda text: caller.listener(Noted(text)),
+        notify=caller.notify,
         on_outage=caller.on_outage,
     )
     with ExitStack() as afterwards, ExitStack() as started, models:

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from optimizer.engine.journal.events import Breakdown, Contender, Gain, Result, RunUsage
 from optimizer.engine.reports import markdown
-from optimizer.engine.reports.summary import Evaluation, Scored
+from optimizer.engine.reports.summary import Evaluation, TaskScore
 
 PIECES = [
     "|",
@@ -35,7 +35,7 @@ def rendered(summary):
 
 
 def evaluation(text):
-    task = Scored(text, "in", "out", "out", 0.0, text)
+    task = TaskScore(text, "in", "out", "out", 0.0, text)
     return Evaluation("r", "finished", 0.0, [task], RunUsage(), notes=(f"About {text}",))
 
 
