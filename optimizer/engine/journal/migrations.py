@@ -54,7 +54,7 @@ def _from_2(db: sqlite3.Connection) -> None:
 
 
 def _from_3(db: sqlite3.Connection) -> None:
-    """Format 4 only adds: controls' rollouts, and verdicts that labels corrected. No reader may skip those."""
+    """Format 4 only adds: controls' rollouts, and verdicts that labels corrected. A reader must know them."""
 
 
 STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
