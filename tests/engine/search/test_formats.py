@@ -79,6 +79,11 @@ def test_keys_that_are_a_tasks_data_stay_out_of_the_prompt():
     assert list(flaws) == [Flaw.NESTED] and "customer" not in " ".join(found.orders(flaws, (), ""))
 
 
+def test_the_order_of_keys_makes_no_other_outline():
+    answers = [{"a": "x", "b": 1}, {"b": 2, "a": "y"}] * 3 + [{"a": "z", "c": [True]}] * 2
+    assert format_of(answers).outlines() == ['{"a": "...", "b": 0}', '{"a": "...", "c": [true]}']
+
+
 class Nesting(Simulated):
     """Nests its answer, until it has been shown a flat one."""
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from optimizer.core.values import Target, Task
+from optimizer.engine.cli.verdict import print_result
 from optimizer.engine.journal.events import Proposed, Reflected, RolledOut
 from optimizer.engine.journal.home import Home
 from optimizer.engine.options import Options
@@ -89,12 +90,14 @@ def test_a_number_without_effect_costs_one_heat_a_try(tmp_path):
 
 @pytest.mark.parametrize("count", [40, 700])
 @pytest.mark.parametrize("targets", [(PROMPT,), (PROMPT, replace(PROMPT, name="second"))])
-def test_a_search_that_finds_nothing_uses_all_but_the_final_tests_rollouts(count, targets):
+def test_a_search_that_finds_nothing_uses_all_but_the_final_tests_rollouts(count, targets, capsys):
     world = Simulated(lambda values, task: float(task.metadata["kind"] < 2), errors=1)
     splits, _ = plan(tasks(count), 130, seed=0, repeats=None, local=False)
     result = simulate(world, tasks(count), targets, max_rollouts=130)
     assert result.stop_reason == "budget" and len(world.prompts) >= 8
     assert result.usage.rollouts > 130 - splits.reserved - 2 * splits.minibatch
+    print_result(replace(result, status="stopped"), as_json=False)
+    assert "kept for a final test, and no candidate earned one" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_small_budget_buys_many_steps_each_with_new_failures():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from statistics import median_low
@@ -130,7 +130,7 @@ class _Json(Format):
             orders.append("Keep it flat: no value of a key is an object or a list.")
         if Flaw.UNKNOWN_KEYS in flaws:
             keys = [key for key, count in self._keys.most_common() if count > 1]
-            named = "those named here" if all(key in text for key in keys) else _quoted(keys)
+            named = "those named here" if all(str(key) in text for key in keys) else _quoted(keys)
             orders.append(f"Use no keys but {named}.")
         sizes = list(map(len, self._objects))
         if not self._may_be_empty and min(sizes) < len(self._keys):
@@ -143,8 +143,11 @@ class _Json(Format):
 
     def outlines(self) -> list[str]:
         """The commonest answers, without their values. One that no other task shares may hold its data."""
-        counts = Counter(json.dumps(_blank(answer), ensure_ascii=False) for answer in self.answers if answer)
-        return [outline for outline, count in counts.most_common(OUTLINES) if count > 1]
+        alike: dict[str, list[Any]] = defaultdict(list)
+        for blank in map(_blank, filter(None, self.answers)):
+            alike[json.dumps(blank, sort_keys=True)].append(blank)
+        commonest = sorted(alike.values(), key=len, reverse=True)[:OUTLINES]
+        return [json.dumps(first, ensure_ascii=False) for first, *others in commonest if others]
 
     def _output_flaws(self, output: Any, expected: Any) -> Iterator[Flaw]:
         if isinstance(output, str) and (opening := re.search(r"[{\[]", output)):
@@ -213,7 +216,7 @@ def _has_empty_value(item: dict[str, Any]) -> bool:
 
 def _blank(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _blank(inner) for key, inner in value.items()}
+        return {str(key): _blank(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return list(map(_blank, value[:1]))
     if isinstance(value, bool):
