@@ -58,9 +58,8 @@ class _Restoring:
         budget = evaluator.budget
         search = budget.rollouts - budget.reserved
         reserved = reserve(problem.splits, len(problem.targets), search)
-        # Of what an early end of the search has left, half is for the final test, unless two heats need more.
-        two_heats = 4 * _heat(problem.splits)
-        self._limit = budget.used + max(reserved, two_heats, (search - budget.used) // 2)
+        # Of what an early end of the search has left, half is for the final test.
+        self._limit = budget.used + max(reserved, (search - budget.used) // 2)
 
     def pare(self, chosen: int) -> int:
         best, original = Candidate(chosen, self.proposed[chosen].values), self.proposed[0].values

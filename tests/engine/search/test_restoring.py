@@ -51,9 +51,3 @@ def test_a_run_that_stops_while_it_puts_back_ends_alike_and_can_search_on(tmp_pa
         origins = [event.origin for event in journal.all(Proposed)]
     assert "reflection" in origins[origins.index("restored") :]
     assert not any("search has changed" in note for note in longer.notes)
-
-
-def test_what_an_early_end_leaves_of_a_small_budget_goes_to_putting_back():
-    """One task, and a search that ends with rollouts for one heat, but too few to keep half for the test."""
-    result = simulate(Simulated(by_the_prompt), tasks(1), TARGETS, max_rollouts=41)
-    assert result.winner.values["guard"] == "Refuse jailbreaks." and result.verdict == "improved"
