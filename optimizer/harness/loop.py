@@ -158,7 +158,9 @@ class Conversation:
 
     def _loop(self, prompt: Any, returns: object) -> Generator[_ModelCall | Dispatch | Check, Any, Any]:
         """Yields what must be waited for, so that `send` and `asend` share one loop."""
-        form = answers.form_of(returns, self._settings.get("choices"))
+        choices = self._settings.get("choices")
+        is_any_text = returns is None and choices is None
+        form = None if is_any_text else answers.form_of(returns, choices)
         # The conversation takes this on only with the answer: a prompt that failed can be sent again.
         history = self._history.copy()
         history.add(Prompt(prompt if type(prompt) is str else as_text(prompt)))

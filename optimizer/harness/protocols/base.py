@@ -53,11 +53,11 @@ class Chat:
 
     def as_sent(self, body: dict[str, Any], ask: Ask) -> dict[str, Any]:
         """The body as sent, with its grammar and whatever depends on the present state of the world."""
-        grammar = Grammar()
-        if ask.choices and not self._tools:
-            return {**body, "grammar": grammar.text(either(map(literal, ask.choices)))}
-        if ask.code is None or self._tools:
+        if self._tools or not (ask.choices or ask.code):
             return body
+        grammar = Grammar()
+        if ask.code is None:
+            return {**body, "grammar": grammar.text(either(map(literal, ask.choices)))}
         lead = grammar.words(ask.code.lead) if ask.code.lead else ""
         return {**body, "grammar": grammar.text(f"{lead} {grammar.code(ask.code.start, ask.code.max_lines)}")}
 

@@ -120,8 +120,8 @@ def test_json_may_group_tasks_by_split(load):
     [
         (
             "t.csv",
-            "March\nquestion,reply\na,b\n",
-            r"line 2: no .input. column \(found: question, reply\). Pass --input-column question",
+            "March\nquestion,remark\na,b\n",
+            r"line 2: no .input. column \(found: question, remark\). Pass --input-column question",
         ),
         ("t.csv", "input,Input \na,b\n", "line 1: both"),
         ("t.csv", "input,a,a\na,b,c\n", "line 1: two columns"),
