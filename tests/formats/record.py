@@ -18,7 +18,7 @@ from optimizer.engine.journal.events import RolledOut
 from optimizer.testing import ScriptedServer
 from tests import quiz, rig
 
-ROOT = "@ROOT@"
+ROOT, PYTHON = "@ROOT@", "@PYTHON@"
 AGENT = """\
 from optimizer import interrupt, llm
 
@@ -41,13 +41,15 @@ def save(root):
             lines = path.read_bytes().decode(errors="surrogateescape").split("\n")
         else:
             continue
-        files[str(path.relative_to(root))] = [line.replace(str(root), ROOT) for line in lines]
+        files[str(path.relative_to(root))] = [
+            line.replace(str(root), ROOT).replace(sys.executable, PYTHON) for line in lines
+        ]
     return files
 
 
 def restore(files, root):
     for name, lines in files.items():
-        text = "\n".join(lines).replace(ROOT, str(root))
+        text = "\n".join(lines).replace(ROOT, str(root)).replace(PYTHON, sys.executable)
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         if name.endswith(".db"):
             with closing(sqlite3.connect(root / name)) as db:
