@@ -117,9 +117,8 @@ def _request_in(data: Any) -> Any:
         data = found if found is not ABSENT else next(iter(data.values())) if len(data) == 1 else data
     if not isinstance(data, list):
         return data
-    batch = (
-        data[0] if len(data) == 1 and isinstance(data[0], list) else data
-    )  # As LangChain's models log one.
+    is_batch_of_one = len(data) == 1 and isinstance(data[0], list)  # As LangChain's models log a request.
+    batch = data[0] if is_batch_of_one else data
     return chats.turns_of(list(map(_standard, batch))) or data
 
 
