@@ -39,6 +39,9 @@ _COMPARED = {
     "worse": Headline("B is worse", "B lost to A on the same tasks, by more than chance explains.", "bad"),
     "unclear": Headline("Unclear", "Chance could explain the difference between A and B.", "doubtful"),
 }
+_HARMFUL = Headline(
+    "B is worse in part", "Chance could explain the overall difference, but not all of B's losses.", "bad"
+)
 _REPEATED = {
     True: Headline(
         "No loss confirmed", "Repeats of the tasks that differed did not show B to be worse.", "plain"
@@ -80,6 +83,8 @@ def _verdict(summary: Result | Comparison) -> Headline:
         is_by_interval = summary.verdict == "better" or (summary.gain and summary.gain.high < 0)
         if summary.gate and summary.gate.repeated and not is_by_interval:
             return _REPEATED[summary.gate.passed]
+        if summary.verdict == "unclear" and harms(summary):
+            return _HARMFUL
         return _COMPARED[summary.verdict or "unclear"]
     return _optimized(summary)
 

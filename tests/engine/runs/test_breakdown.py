@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from optimizer import UsageError, api
 from optimizer.engine.cli.verdict import print_result
+from optimizer.engine.reports import wording
 from tests import quiz
 
 SCREENER = """\
@@ -39,6 +41,8 @@ def test_a_comparison_shows_the_label_that_its_gain_hides(tmp_path, monkeypatch,
     assert "expected=fraud  100% to   0% on 7 tasks" in capsys.readouterr().out
     page = api.report(found.run_id)
     assert "region=&lt;b&gt;" in page and "region=<b>" not in page
+    without_a_gain = wording.headline(replace(found, verdict="unclear"))
+    assert (without_a_gain.title, without_a_gain.tone) == ("B is worse in part", "bad")
 
 
 def test_an_evaluation_in_which_nothing_scores_does_not_exit_with_0(tmp_path, monkeypatch):

@@ -52,6 +52,12 @@ def test_labels_take_the_verdict_from_a_winner_that_fooled_the_judge(journal):
     assert not check(journal, labelled(journal, 4)), "Lost labels must not bring the judge's verdict back."
 
 
+def test_labels_that_are_all_alike_are_called_so(journal):
+    final_test(Judging(coin), journal, 20)
+    check(journal, {item: replace(label, good=True) for item, label in labelled(journal).items()})
+    assert 'All of them say "good"' in wording.warnings(summary.result(journal))[0]
+
+
 def test_labels_can_withdraw_the_verdict_that_stands_in_a_run_that_was_resumed_and_stopped(journal):
     final_test(Judging(lifted(0.3, 0.1), fools=1), journal, 20)
     journal.append(Resumed({}))
