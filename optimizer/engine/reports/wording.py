@@ -183,6 +183,17 @@ def sides(summary: Result | Comparison) -> list[str]:
     return [f"{name} on {needed(model)}" if model else name for name, model in names.items()]
 
 
+def side_scores(summary: Summary) -> dict[str, float | None]:
+    """By the names that `sides` gives. An evaluation has none: its headline is its score."""
+    if isinstance(summary, Evaluation):
+        return {}
+    if isinstance(summary, Comparison):
+        scores = summary.a.score, summary.b.score
+    else:
+        scores = summary.baseline.score, (summary.challenger or summary.winner).score
+    return dict(zip(sides(summary), scores, strict=False))
+
+
 def saved(saving: Saving) -> str:
     before, after = (amount(mean, saving.of) for mean in (saving.baseline, saving.challenger))
     interval = f"95% interval: {percent(saving.low)} to {percent(saving.high)}"

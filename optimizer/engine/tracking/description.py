@@ -80,13 +80,7 @@ def _outcome(summary: Summary) -> Iterator[str]:
 
 
 def _scores(summary: Summary) -> Iterator[str]:
-    if isinstance(summary, Evaluation):
-        return
-    if isinstance(summary, Comparison):
-        scores = summary.a.score, summary.b.score
-    else:
-        scores = summary.baseline.score, (summary.challenger or summary.winner).score
-    for side, score in zip(wording.sides(summary), scores, strict=False):
+    for side, score in wording.side_scores(summary).items():
         yield _as_text(side) + ("" if score is None else f" scored **{points(score)}**")
 
 

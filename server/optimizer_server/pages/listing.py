@@ -142,7 +142,7 @@ def _of_run(journal: Journal) -> Finding:
         return Finding(headline, usage=usage, progress=progress, remark=summary.unmeasured)
     return Finding(
         headline,
-        _scores(summary),
+        wording.side_scores(summary),
         summary.gain if isinstance(summary, Result | Comparison) else None,
         summary.saving if isinstance(summary, Result) else None,
         usage,
@@ -151,15 +151,6 @@ def _of_run(journal: Journal) -> Finding:
         _basis(summary),
         bool(summary.judged and summary.judged.corrected),
     )
-
-
-def _scores(summary: Summary) -> dict[str, float | None]:
-    if isinstance(summary, Comparison):
-        return dict(zip(wording.sides(summary), (summary.a.score, summary.b.score), strict=True))
-    if not isinstance(summary, Result):
-        return {}  # The headline has it.
-    scores = summary.baseline.score, (summary.challenger or summary.winner).score
-    return dict(zip(wording.sides(summary), scores, strict=False))
 
 
 def _remark(summary: Summary, headline: wording.Headline) -> str:

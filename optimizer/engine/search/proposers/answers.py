@@ -10,6 +10,7 @@ from typing import Any
 
 from optimizer.core.values import Task
 from optimizer.engine.journal.events import RolledOut
+from optimizer.engine.search.proposers.coverage import parsed
 from optimizer.engine.search.proposers.reflection.evidence import LABEL
 from optimizer.engine.search.proposers.reflection.leaks import words
 
@@ -183,11 +184,7 @@ def find_format(train: Sequence[Task], labels: Collection[str]) -> Format | None
 
 def _structure(value: Any) -> Any:
     """The object, or list of objects, that a value is or spells. A list of texts may be alternatives."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            return None
+    value = parsed(value)
     items = value if isinstance(value, list) else [value]
     return value if all(isinstance(item, dict) for item in items) else None
 

@@ -68,7 +68,7 @@ def cover(
 
 
 def _traits(examples: Sequence[Example]) -> list[Traits]:
-    kinds = [list(dict.fromkeys(_kinds(_data(example["output"]), ""))) for example in examples]
+    kinds = [list(dict.fromkeys(_kinds(parsed(example["output"]), ""))) for example in examples]
     counts = Counter(kind for own in kinds for kind in own)
 
     def worth(kind: Kind) -> float:
@@ -90,7 +90,8 @@ def _traits(examples: Sequence[Example]) -> list[Traits]:
     return traits
 
 
-def _data(output: Any) -> Any:
+def parsed(output: Any) -> Any:
+    """The object or list that a text spells as JSON. Anything else stays as it is."""
     if isinstance(output, str) and output.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(output)
