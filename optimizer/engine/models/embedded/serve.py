@@ -33,6 +33,8 @@ def _parameters(settings: dict[str, Any]) -> Any:
     params.cache_ram_mib = settings["cache_mib"]
     # The weights are repacked for the CPU as they load; mapping the file would keep both copies resident.
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
+    if not _gpus():  # On a CPU, flash attention is slower, and most of all while the model writes.
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.sampling.temp = 0.6
     params.enable_reasoning = 0
     params.default_template_kwargs = {"enable_thinking": "false"}
