@@ -13,7 +13,10 @@ from optimizer_metrics import pass_rate
 
 system = optimize("You are an expert Python programmer.")
 evidence = optimize("This test fails:\n{failure}\n\nThe bug is in {name}. {docstring}\n```python\n{code}```")
-ask_file = optimize("```python\n{code}```\nThis test fails:\n{failure}\n\nReply with the corrected file.")
+ask_file = optimize(
+    "Fix the bug in this file.\n\n```python\n{code}```\n"
+    "This test fails:\n{failure}\n\nReply with the corrected file."
+)
 ask_function = optimize("Fix the bug. Write the corrected function.")
 ask_line = optimize("This line is wrong:\n{line}\nWrite only the corrected line.")
 
