@@ -1,6 +1,7 @@
 """Labelling a run's outputs: what the terminal, a file, the Python API and the service's page share."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from optimizer.core.errors import UsageError
@@ -28,9 +29,6 @@ class Sitting:
                 raise UsageError(f"Run {run_id} is still running. Label it when it has ended.")
             start = started(journal)
             self.items = sample.items(journal)
-            # More than the sample, which a resume may have changed since a file was exported.
-            outputs = map(Item.of, filter(sample.has_output, journal.all(RolledOut, steps=False)))
-            self._outputs = {item.id: item for item in outputs}
         if not self.items:
             raise UsageError(f"Run {run_id} has no scored output. Label one of `run`, `eval` or `compare`.")
         check_writable(home.folder(run_id))
@@ -106,6 +104,13 @@ class Sitting:
         found = checking.update(self.home, self.run_id, sync=False)
         with tracking.follow(self.home, self.run_id):
             return found
+
+    @cached_property
+    def _outputs(self) -> dict[str, Item]:
+        """More than the sample, which a resume may have changed since a file was exported."""
+        with self.home.open(self.run_id) as journal:
+            outputs = map(Item.of, filter(sample.has_output, journal.all(RolledOut, steps=False)))
+            return {item.id: item for item in outputs}
 
     def _usable(self) -> dict[str, Label]:
         with self.home.open(self.run_id) as journal:
