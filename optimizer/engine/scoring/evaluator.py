@@ -112,6 +112,7 @@ class Evaluator:
         self.candidates: list[Candidate] = []
         self._by_values: dict[str, Candidate] = {}
         self._baselines: set[int] = set()
+        self._went_last: Candidate | None = None
         self._watch = Watch(journal)
         self.model_watch = ModelWatch(journal)
         self._pool = ThreadPoolExecutor(budget.workers, "rollout")
@@ -131,14 +132,12 @@ class Evaluator:
 
     def run(self, candidates: Sequence[Candidate], cases: Sequence[Case], phase: Phase) -> list[list[float]]:
         """Each candidate's scores on the cases. A batch that the budget cannot finish is not begun."""
-        wanted = [
-            (candidate, case)
-            for number, turn in enumerate(self._turns(list(dict.fromkeys(cases))))
-            # Whoever goes second finds a warm cache, so that too goes by turns.
-            for candidate in (candidates[::-1] if number % 2 else candidates)
-            for case in turn
-            if case not in candidate.scores
-        ]
+        wanted = []
+        for turn in self._turns(list(dict.fromkeys(cases))):
+            # Whoever went last goes on, since its prompt is cached. So they also take turns at going first.
+            for candidate in candidates[::-1] if self._went_last in candidates[-1:] else candidates:
+                wanted += [(candidate, case) for case in turn if case not in candidate.scores]
+                self._went_last = candidate
         self.budget.take(len(wanted))
         outcomes = self.together([partial(self._score, candidate, case, phase) for candidate, case in wanted])
         for (candidate, case), outcome in zip(wanted, outcomes, strict=True):
