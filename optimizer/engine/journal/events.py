@@ -17,6 +17,7 @@ Origin = Literal[
     "tpe",
     "moved",
     "trimmed",
+    "bisected",
     "reformatted",
     "restored",
     "examples",

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from optimizer.core.values import Target
 from optimizer.engine.search.problem import Problem
+from optimizer.engine.search.proposers.bisect import Bisect
 from optimizer.engine.search.proposers.examples import Examples, is_pool
 from optimizer.engine.search.proposers.reflection.reflector import PATIENCE
 from optimizer.engine.search.proposers.reformat import Reformat
@@ -102,7 +103,7 @@ class Search:
         if race.costs is None or not self.problem.options.minimize:
             return []
         examples = [target for target in lists if not is_pool(target)]  # A smaller pool saves nothing.
-        moves: list[Move] = [Tune(settings, race)] if settings else []
+        moves: list[Move] = [Bisect(settings, race, race.costs)] if settings else []
         moves += [Trim([*examples, *texts], self.writer, race), Shorten(texts, self.writer, race, race.costs)]
         return [move for move in moves if move.targets]
 

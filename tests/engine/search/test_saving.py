@@ -78,6 +78,30 @@ def test_the_cheapest_setting_that_is_no_worse_wins():
     assert minimize(world, (steps,)).winner.values == {"steps": 3}
 
 
+@pytest.mark.parametrize(
+    ("number", "is_enough", "cost", "tried", "found"),
+    [
+        (("int", 6, 1, 16), lambda n: n >= 4, lambda n: n, [3, 4], 4),
+        (("int", 6, 1, 16), lambda n: True, lambda n: n, [3, 2, 1], 1),
+        (("int", 4, 1, 16), lambda n: n <= 12, lambda n: 20 - n, [2, 10, 14, 12, 13], 12),
+        (("int", 4, 1, 16), lambda n: True, lambda n: 5, [2, 10], 4),
+        (("float", 0.8, 0.0, 1.0), lambda n: n >= 0.28, lambda n: n, [0.4, 0.2, 0.3, 0.25], 0.3),
+    ],
+    ids=["lower is cheaper", "to the end", "higher is cheaper", "it costs nothing", "a float"],
+)
+def test_a_number_is_bisected_towards_its_cheaper_end(tmp_path, number, is_enough, cost, tried, found):
+    kind, value, low, high = number
+    targets = (Target("n", kind, value, "simulated.py", 2, low=low, high=high),)
+    world = Simulated(
+        lambda values, task: float(is_enough(values["n"])),
+        usage=lambda values: Usage(1, int(1000 * cost(values["n"]))),
+    )
+    with new_journal(Home(tmp_path), targets, Options()) as journal:
+        result = minimize(world, targets, journal=journal)
+        assert [event.values["n"] for event in journal.all(Proposed)][1 : 1 + len(tried)] == tried
+    assert result.winner.values["n"] == pytest.approx(found, abs=0.02)
+
+
 def test_the_reflector_shortens_what_cannot_be_cut():
     class Terse(Simulated):
         def reflect(self, request):
