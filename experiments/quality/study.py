@@ -96,8 +96,8 @@ class Study:
         if self.home.has(run_id):
             result: Result = api.resume(run_id, home=self.home.path)  # A finished run only gives its result.
             return result
-        if 3 * rollouts < 4 * len(test) and "move_to" not in options:
-            raise SystemExit("The search would take rollouts from so large a test. Raise --rollouts.")
+        if "move_to" not in options:
+            test = test[: 3 * rollouts // 4]  # A run would give the search the rollouts of a larger test.
         program = self._write(run_id, [*labelled, *(task | {"split": "test"} for task in test)], {})
         options |= {"model": self.model, "reflection_model": self.reflector, "seed": self.seed}
         options |= {"max_rollouts": rollouts + 2 * len(test), "no_controls": True}
