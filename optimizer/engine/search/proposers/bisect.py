@@ -40,7 +40,7 @@ class Bisect:
         has_saved = False
         for _ in range(STEPS):
             parent = self.race.best
-            value = _halfway(target, parent.values[target.name], limit)
+            value = rounded(target, (parent.values[target.name] + limit) / 2)
             values = parent.values | {target.name: value}
             if value == limit or self.evaluator.find(values):
                 break
@@ -53,8 +53,3 @@ class Bisect:
                 limit = value
             has_saved = True
         return has_saved
-
-
-def _halfway(target: Target, value: float, limit: float) -> float:
-    middle = (value + limit) / 2
-    return round(middle) if target.kind == "int" else rounded(middle, target.low or 0, target.high or 0)

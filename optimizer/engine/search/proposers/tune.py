@@ -92,7 +92,7 @@ class Tune:
             return trial.suggest_categorical(name, (False, True))
         if target.kind == "int":
             return trial.suggest_int(name, int(low), int(high))
-        return rounded(trial.suggest_float(name, low, high), low, high)
+        return rounded(target, trial.suggest_float(name, low, high))
 
 
 def _spread(target: Target) -> list[Any]:
@@ -103,15 +103,18 @@ def _spread(target: Target) -> list[Any]:
         return [not target.value]
     low, high = target.low or 0, target.high or 0
     points = [low + (high - low) * at / (SPREAD - 1) for at in range(SPREAD)]
-    left = {round(point) if target.kind == "int" else rounded(point, low, high) for point in points}
+    left = {rounded(target, point) for point in points}
     chosen = [target.value]
     while left := left.difference(chosen):
         chosen.append(max(sorted(left), key=lambda point: min(abs(point - other) for other in chosen)))
     return chosen[1:]
 
 
-def rounded(value: float, low: float, high: float) -> float:
-    """To about a hundredth of the range, since the value is written into the user's source."""
+def rounded(target: Target, value: float) -> float:
+    """To a whole number, or about a hundredth of the range, since it is written into the user's source."""
+    if target.kind == "int":
+        return round(value)
+    low, high = target.low or 0, target.high or 0
     if high > low:
         value = round(value, 2 - math.floor(math.log10(high - low)))
     return float(min(max(value, low), high))
