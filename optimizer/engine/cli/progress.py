@@ -63,8 +63,11 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         with self._redirection:
-            if self._line is not None:
-                self._bar.stop()
+            self._stop_bar()
+
+    def _stop_bar(self) -> None:
+        if self._line is not None:
+            self._bar.stop()
 
     @property
     def run_id(self) -> str | None:
@@ -89,7 +92,7 @@ class Progress:
                     self.said.add(event.message)
                     self._say(event.message, "yellow")
                 case Concluded():
-                    self.__exit__()
+                    self._stop_bar()
 
     def _started(self, event: Started) -> None:
         self._start = event
