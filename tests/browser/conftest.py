@@ -1,8 +1,6 @@
-import shutil
-
 import pytest
 
-from tests.browser.driving import DESKTOP, chromium
+from tests.browser.driving import CHROMIUM, DESKTOP, chromium
 
 PATIENCE_MS = 120_000
 
@@ -11,7 +9,7 @@ PATIENCE_MS = 120_000
 def browser():
     """Not for the session: while Playwright is up, no other test could start an event loop."""
     playwright = pytest.importorskip("playwright.sync_api", reason="the `integration` extra has Playwright")
-    if not shutil.which("chromium"):
+    if not CHROMIUM:
         pytest.skip("Chromium is not installed; .ci/chromium installs it")
     playwright.expect.set_options(timeout=PATIENCE_MS)
     with chromium() as running:
