@@ -1,6 +1,7 @@
 """The `optimize` command. What is slow to load is imported inside commands, so that help is instant."""
 
 import functools
+import gc
 import io
 import os
 import sys
@@ -89,6 +90,7 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # At its usual pace, the collector goes through the libraries again and again.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal's encoding may lack a task's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
