@@ -138,9 +138,8 @@ def _routes(jobs: Jobs, settings: Settings) -> APIRouter:
 
         An `outage` event says which model the job is waiting for, and is null when that is over.
         """
-        if home.has(queue.get(id).id):
-            home.open(id).close()  # Damage can be told only before the stream begins.
-        return streams.response(id, last_event_id, links.dashboard(request, settings.mlflow_url))
+        with home.look(queue.get(id).id):  # Damage can be told only before the stream begins.
+            return streams.response(id, last_event_id, links.dashboard(request, settings.mlflow_url))
 
     @router.get(
         "/{id}/result",

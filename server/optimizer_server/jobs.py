@@ -104,8 +104,8 @@ class Jobs:
             raise Refusal(409, f"Job {id} waits for an answer: POST /v1/jobs/{id}/interrupts/INTERRUPT_ID")
         if ticket.status == "finished" and not ticket.searches:
             raise Refusal(409, f"Job {id} has finished, and has nothing left to do. Submit a new one.")
-        if self.home.has(id):
-            with self.home.open(id) as journal:
+        with self.home.look(id) as journal:
+            if journal:
                 mark = journal.last_seq(StatusChanged)
                 if ticket.status not in ACTIVE:
                     _check_resume(journal, ticket, ticket.resumed | changes)

@@ -64,8 +64,8 @@ class Streams:
                 except Outage:
                     yield b""
                     continue
-                if home.has(id):
-                    with home.open(id) as journal:
+                with home.look(id) as journal:
+                    if journal:
                         last = journal.last_seq()
                         yield from _gathered(self._entries(journal, after, last))
                         after = max(after, last)

@@ -22,10 +22,10 @@ def job(home: Home, ticket: Ticket, dashboard: str | None) -> Job:
     """`dashboard` is MLflow's address for this client."""
     found = Job.model_validate(ticket)
     found.outage = outages.current(home, ticket)
-    if not home.has(ticket.id):
-        return found
     try:
-        with home.open(ticket.id) as journal:
+        with home.look(ticket.id) as journal:
+            if journal is None:
+                return found
             if ticket.kind == "agent":
                 found.interrupts = interrupts(journal, ticket)
             else:
@@ -104,10 +104,10 @@ def markdown(home: Home, ticket: Ticket) -> str:
 
 @contextmanager
 def _journal(home: Home, ticket: Ticket) -> Iterator[Journal]:
-    if not home.has(ticket.id):
-        raise Refusal(
-            409, f"Job {ticket.id} is {ticket.status} and has stored no run. {ticket.error or ''}".strip()
-        )
-    with home.open(ticket.id) as journal:
+    with home.look(ticket.id) as journal:
+        if journal is None:
+            raise Refusal(
+                409, f"Job {ticket.id} is {ticket.status} and has stored no run. {ticket.error or ''}".strip()
+            )
         checking.check_labels(journal, home)  # Another job's labels may be of the same outputs.
         yield journal

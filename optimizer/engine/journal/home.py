@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from optimizer.core.errors import UsageError
+from optimizer.core.errors import OptimizerError, UsageError
 from optimizer.core.values import Status
 from optimizer.engine.journal.events import Started, StatusChanged
 from optimizer.engine.journal.ignoring import NAME, hide_from_git
@@ -104,6 +104,18 @@ class Home:
         if not self._is_hidden:
             self.hide()
         return Journal(self.folder(run_id))
+
+    @contextmanager
+    def look(self, run_id: str) -> Iterator[Journal | None]:
+        """The journal, or None. A run may go while it is opened, as an agent's does that could not begin."""
+        with ExitStack() as opened:
+            try:
+                journal = opened.enter_context(self.open(run_id)) if self.has(run_id) else None
+            except OptimizerError:
+                if self.has(run_id):
+                    raise
+                journal = None
+            yield journal
 
     def run_ids(self) -> list[str]:
         """Newest first."""

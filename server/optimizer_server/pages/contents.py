@@ -61,8 +61,8 @@ def job(
         "first": 0,
         **dict.fromkeys(("goal", "plan", "report", "agent")),
     }
-    if home.has(ticket.id):
-        with suppress(Damaged), home.open(ticket.id) as journal:  # The job's `error` tells of damage.
+    with suppress(Damaged), home.look(ticket.id) as journal:  # The job's `error` tells of damage.
+        if journal:
             found |= {"goal": started(journal).goal, "plan": journal.last(Planned)}
             with suppress(UsageError):
                 found["options"] = vars(changed_options(journal, taken_by(ticket, ticket.resumed)))

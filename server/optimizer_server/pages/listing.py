@@ -94,20 +94,20 @@ class Listing:
 
     def finding(self, ticket: Ticket) -> Finding:
         try:
-            return self._read(ticket) if self._home.has(ticket.id) else _of_dry_run(self._home, ticket)
+            with self._home.look(ticket.id) as journal:
+                return self._read(ticket, journal) if journal else _of_dry_run(self._home, ticket)
         except OptimizerError as error:
             return Finding(wording.Headline("Unreadable", "", "bad"), remark=str(error))
 
-    def _read(self, ticket: Ticket) -> Finding:
-        with self._home.open(ticket.id) as journal:
-            labels = Labels(self._home).path
-            labelled = labels.stat().st_mtime_ns if judged(journal) and labels.exists() else 0
-            version = ticket.updated, journal.last_seq(), labelled
-            known = self._known.get(ticket.id)
-            if known is None or known[0] != version:
-                checking.check_labels(journal, self._home)
-                finding = _of_agent(journal, ticket) if ticket.kind == "agent" else _of_run(journal)
-                known = self._known[ticket.id] = version, finding
+    def _read(self, ticket: Ticket, journal: Journal) -> Finding:
+        labels = Labels(self._home).path
+        labelled = labels.stat().st_mtime_ns if judged(journal) and labels.exists() else 0
+        version = ticket.updated, journal.last_seq(), labelled
+        known = self._known.get(ticket.id)
+        if known is None or known[0] != version:
+            checking.check_labels(journal, self._home)
+            finding = _of_agent(journal, ticket) if ticket.kind == "agent" else _of_run(journal)
+            known = self._known[ticket.id] = version, finding
         return known[1]
 
 

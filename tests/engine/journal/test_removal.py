@@ -9,6 +9,7 @@ from optimizer.engine.cli.removal import rm_command
 from optimizer.engine.cli.stored import ui_command
 from optimizer.engine.journal import events, store
 from optimizer.engine.journal.home import Home, claim
+from optimizer.engine.runs.removal import remove
 from tests.engine.reports import journals
 
 DAY = 24 * 3600
@@ -76,3 +77,22 @@ def test_the_dashboard_makes_no_empty_home(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="There are no runs"):
         ui_command()
     assert os.listdir(tmp_path) == ["pyproject.toml"]
+
+
+@pytest.mark.parametrize("check", ["has", "check_exists", "hide"])
+def test_a_run_that_goes_while_it_is_opened_is_simply_not_there(monkeypatch, check):
+    journals.finished(Home()).close()
+    reader = Home()
+    with Home().look("first") as journal:
+        assert journal.folder == reader.folder("first")
+
+    def overtaken(*arguments):
+        found = getattr(Home, check)(reader, *arguments)
+        if Home().has("first"):
+            remove(Home(), "first")
+        return found
+
+    monkeypatch.setattr(reader, check, overtaken)
+    with reader.look("first") as journal:
+        assert journal is None
+    assert not reader.folder("first").exists()

@@ -1,7 +1,6 @@
 """Starting an agent run and resuming it, with its status kept true whichever way it ends."""
 
 import os
-import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +28,7 @@ from optimizer.engine.models.model import OnOutage
 from optimizer.engine.options import Options
 from optimizer.engine.program.targets import Source
 from optimizer.engine.runner.process import NoReport
-from optimizer.engine.runs import live, loading, resuming, roles
+from optimizer.engine.runs import live, loading, removal, resuming, roles
 from optimizer.engine.runs.agent.attempt import WORDING_REVISION, Attempt
 from optimizer.engine.runs.agent.launch import Launch, Notify, given_tasks, launch_of
 from optimizer.harness.calls.recorder import Answer
@@ -95,7 +94,7 @@ def execute(
                     _conduct(attempt)
             except UsageError:
                 if journal.get(Launched) is None and not journal.count(Begun):
-                    shutil.rmtree(journal.folder)  # It never began, so its id is free for the next try.
+                    removal.remove(home, run_id)  # It never began, so its id is free for the next try.
                 raise
             return result(journal)
 
